@@ -1,0 +1,208 @@
+"""Runs a command on another kernel, in an emulated QEMU guest with no network.
+
+The guest's root is this machine's root, shared read-only, under an overlay in the guest's memory.
+So it has every installed program, the checkout and the build at their usual paths, and nothing that
+it writes reaches the host. tests/vm/init is the guest's side of this.
+"""
+
+import dataclasses
+import lzma
+import os
+import shlex
+import shutil
+import struct
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+from harness import debs
+
+REPOSITORY = Path(__file__).resolve().parents[2]
+BOOT_MODULES = ("virtio_pci", "9pnet_virtio", "9p", "overlay")
+SPARE_DISKS = 2
+SPARE_DISK_BYTES = 1 << 30
+# Lines that the kernel prints when it has been harmed.
+KERNEL_FAULTS = ("BUG: kernel", "BUG: unable", "Oops", "Kernel panic", "general protection fault")
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernel:
+    suite: str
+    package: str
+    cpus: int = 1
+    arguments: str = ""
+
+
+KERNELS = {
+    "5.10": Kernel("bullseye-security", "linux-image-amd64"),
+    "6.1": Kernel("bookworm-security", "linux-image-amd64"),
+    "6.12": Kernel("bookworm-security", "linux-image-6.12-amd64", 2, "preempt=full"),
+}
+
+
+@dataclasses.dataclass
+class Outcome:
+    status: int | None  # None if the command never finished.
+    output: str
+    console: str
+
+    @property
+    def kernel_faults(self):
+        return [line for line in self.console.splitlines() if any(f in line for f in KERNEL_FAULTS)]
+
+    def __str__(self):
+        if self.status is not None and not self.kernel_faults:
+            return self.output
+        return f"{self.output}\nThe guest failed. Its console ends:\n{self.console[-8000:]}"
+
+
+def _decompress(path, data):
+    if data.startswith(b"\xfd7zXZ"):
+        path.write_bytes(lzma.decompress(data))
+    elif data.startswith(b"\x28\xb5\x2f\xfd"):
+        subprocess.run(["zstd", "-dqo", path], input=data, check=True)
+    else:
+        path.write_bytes(data)
+
+
+def _kernel_payload(image):
+    """The compressed ELF kernel inside a bzImage, which is much faster to unpack on the host."""
+    setup_bytes = (image[0x1F1] + 1) * 512
+    offset, length = struct.unpack_from("<II", image, 0x248)
+    return image[setup_bytes + offset :][: length - 4]  # The last word is the unpacked size.
+
+
+def _prepare(name):
+    """Returns a directory with `vmlinux`, `modules` (all of them) and `boot` (those init needs)."""
+    kernel = KERNELS[name]
+
+    def build(directory):
+        root = debs.unpack(kernel.suite, kernel.package, follow="linux-image-.*")
+        (image,) = root.glob("boot/vmlinuz-*")
+        release = image.name.removeprefix("vmlinuz-")
+        _decompress(directory / "vmlinux", _kernel_payload(image.read_bytes()))
+        subprocess.run(["depmod", "--basedir", root, release], check=True)
+        (directory / "modules").symlink_to(root / "lib/modules")
+
+        (directory / "boot").mkdir()
+        listing = subprocess.check_output(
+            ["modprobe", "-d", root, "-S", release, "--show-depends", "--all", *BOOT_MODULES],
+            text=True,
+        )
+        files = [line.split()[1] for line in listing.splitlines() if line.startswith("insmod")]
+        for order, file in enumerate(dict.fromkeys(files)):
+            _decompress(directory / f"boot/{order:02}.ko", Path(file).read_bytes())
+
+    return debs.cached(f"guest-{name}", build)
+
+
+def _write_initramfs(work, prepared):
+    tree = work / "initramfs"
+    shutil.copytree(prepared / "boot", tree / "boot")
+    shutil.copy(shutil.which("busybox"), tree / "busybox")
+    shutil.copy(REPOSITORY / "tests/vm/init", tree / "init")
+    (tree / "modules").symlink_to((prepared / "modules").resolve())
+    names = "\n".join(str(path.relative_to(tree)) for path in tree.rglob("*"))
+    with open(work / "initramfs.cpio", "wb") as archive:
+        subprocess.run(
+            ["cpio", "--quiet", "--create", "--format=newc"],
+            input=names.encode(),
+            stdout=archive,
+            cwd=tree,
+            check=True,
+        )
+
+
+def _write_job(exchange, argv, environment):
+    variables = {
+        "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
+        "HOME": "/root",
+        "LANG": "C.UTF-8",
+        "TMPDIR": "/var/tmp",
+        "PYTHONPATH": str(REPOSITORY / "tests"),
+        "PYTHONUNBUFFERED": "1",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        **{key: value for key, value in os.environ.items() if key.startswith("SONDE_")},
+        **({"CI": os.environ["CI"]} if "CI" in os.environ else {}),
+        **environment,
+    }
+    command = shlex.join(["env", *(f"{k}={v}" for k, v in variables.items()), *map(str, argv)])
+    (exchange / "output").touch()
+    (exchange / "job").write_text(
+        f"(cd {shlex.quote(os.getcwd())} && {command}) </dev/null >>/exchange/output 2>&1\n"
+        "echo $? >/exchange/status\n"
+        "echo o >/proc/sysrq-trigger\n"
+        "sleep 60\n"
+    )
+
+
+def _qemu_command(work, prepared, kernel, systemd):
+    arguments = "console=ttyS0 loglevel=5 panic=-1 mitigations=off no_timer_check tsc=reliable"
+    arguments += f" cryptomgr.notests {kernel.arguments} boot={'systemd' if systemd else 'plain'}"
+    share = "local,security_model=none,multidevs=remap"
+    options = [
+        ("-accel", "tcg"),
+        ("-cpu", "Westmere"),
+        ("-smp", kernel.cpus),
+        ("-m", "3G"),
+        ("-display", "none"),
+        ("-serial", f"file:{work}/console"),
+        ("-kernel", prepared / "vmlinux"),
+        ("-initrd", work / "initramfs.cpio"),
+        ("-append", arguments),
+        ("-device", "virtio-rng-pci"),
+        ("-virtfs", f"{share},mount_tag=host,path=/,readonly=on"),
+        ("-virtfs", f"{share},mount_tag=exchange,path={work}/exchange"),
+    ]
+    for number in range(SPARE_DISKS):
+        with open(work / f"disk{number}", "wb") as disk:
+            disk.truncate(SPARE_DISK_BYTES)
+        options.append(("-drive", f"file={disk.name},if=virtio,format=raw,cache=unsafe"))
+    words = [str(word) for option in options for word in option]
+    return ["qemu-system-x86_64", "-nodefaults", "-no-reboot", *words]
+
+
+def run(kernel, argv, *, systemd=False, timeout=600, echo=None, environment=None):
+    """Boots KERNELS[kernel], runs `argv` as root in the current directory, and powers off.
+
+    With `systemd`, PID 1 is systemd. `echo` is a text file that gets the output as it comes.
+    The guest has cgroup v2 at /sys/fs/cgroup, a tmpfs at $TMPDIR, its kernel's modules, two empty
+    disks (/dev/vda and /dev/vdb, once virtio_blk is loaded), and SONDE_GUEST_KERNEL set.
+    """
+    prepared = _prepare(kernel)
+    with tempfile.TemporaryDirectory(prefix="sonde-guest-") as directory:
+        work = Path(directory)
+        exchange = work / "exchange"
+        exchange.mkdir()
+        _write_initramfs(work, prepared)
+        _write_job(exchange, argv, {"SONDE_GUEST_KERNEL": kernel, **(environment or {})})
+
+        deadline = time.monotonic() + timeout
+        qemu = subprocess.Popen(
+            _qemu_command(work, prepared, KERNELS[kernel], systemd), stdin=subprocess.DEVNULL
+        )
+        try:
+            with open(exchange / "output", errors="replace") as output:
+                running = True
+                while running:
+                    time.sleep(0.2)
+                    running = qemu.poll() is None and time.monotonic() < deadline
+                    if echo:
+                        print(output.read(), end="", file=echo, flush=True)
+        finally:
+            qemu.kill()
+            qemu.wait()
+
+        def read(path):
+            return path.read_text(errors="replace") if path.exists() else ""
+
+        status = read(exchange / "status")
+        return Outcome(
+            int(status) if status else None, read(exchange / "output"), read(work / "console")
+        )
+
+
+def pytest_command(*arguments):
+    """The command that runs pytest in a guest."""
+    return ["/usr/bin/python3", "-m", "pytest", "-p", "no:cacheprovider", "-v", *arguments]
