@@ -1,0 +1,86 @@
+/*
+ * The metric store: families of counters, gauges and histograms, each with a cap on its series. It belongs
+ * to the main thread.
+ *
+ * At the cap, a new series is folded into one whose unbounded labels read __overflow__ while the others
+ * keep their values. Series expire when idle, so a `struct series *` is good only until control returns to
+ * the event loop, unless its family is `pinned`.
+ */
+#pragma once
+
+#include "config/setting.h"
+
+#define METRIC_LABELS_MAX 10
+#define METRIC_LABEL_BYTES_MAX 16384
+#define METRIC_OVERFLOW "__overflow__"
+
+enum metric_type {
+	METRIC_COUNTER,
+	METRIC_GAUGE,
+	METRIC_HISTOGRAM
+};
+
+struct label_spec {
+	const char *name;
+	bool unbounded;
+};
+
+/* clang-format off */
+#define LABEL(name) { name, false }
+#define UNBOUNDED_LABEL(name) { name, true }
+/* clang-format on */
+
+struct metric_spec {
+	const char *name; /* a counter's ends in _total */
+	enum metric_type type;
+	const char *help;
+	struct label_spec labels[METRIC_LABELS_MAX];
+	/* The rest is optional. */
+	bool pinned;	  /* its series never expire, and only metric_set_limit() caps them */
+	uint64_t unit_ns; /* the values are nanoseconds, shown in this unit; histograms default to seconds */
+};
+
+struct metrics;
+struct metric;
+struct series;
+
+struct metrics *metrics_new(void);
+void metrics_free(struct metrics *metrics);
+void metrics_configure(struct metrics *metrics, size_t max_series, uint64_t series_ttl_ns);
+
+/* Removes the series that have been idle for too long. Idleness is as coarse as the calls to this. */
+void metrics_expire(struct metrics *metrics, uint64_t now_ns);
+
+/* A family is exported once it has a series. `spec` must outlive it. */
+struct metric *metric_new(struct metrics *metrics, const struct metric_spec *spec);
+void metric_free(struct metric *metric);
+
+/* The classic buckets of a histogram, before its first series. Without them there is only +Inf. */
+void metric_set_buckets(struct metric *metric, const struct buckets *buckets);
+
+/* Caps this family at `max_series` in place of the store's setting. */
+void metric_set_limit(struct metric *metric, size_t max_series);
+
+/*
+ * Finds or creates a series. There is one value for each label, of any bytes. An empty value leaves its
+ * label out; so does NULL, which also keeps it out of the overflow series. Returns NULL only when memory has
+ * run out, and the functions below accept that.
+ */
+struct series *metric_series(struct metric *metric, const char *const *values);
+
+/* Removes every series whose `label` has this value. */
+void metric_drop(struct metric *metric, const char *label, const char *value);
+
+void series_add(struct series *series, uint64_t amount);
+void series_set(struct series *series, uint64_t value);
+void series_observe(struct series *series, uint64_t duration_ns);
+
+/*
+ * A short cut past metric_series() for hot paths: the series that was last remembered under a hash of
+ * whatever decides its labels, or NULL.
+ */
+struct series_hash {
+	uint64_t low, high;
+};
+struct series *metric_recall(struct metric *metric, struct series_hash hash);
+void metric_remember(struct metric *metric, struct series_hash hash, struct series *series);

@@ -1,0 +1,55 @@
+/* Events as `sonde trace` prints them: a table row or a JSON object, both made from one table of fields. */
+#pragma once
+
+#include "base/buffer.h"
+
+/* A table of fields ends in { 0 }. */
+struct field {
+	const char *name;    /* in JSON; NULL for a column of the table only */
+	const char *heading; /* in the table; NULL for a field of JSON only */
+	int width;	     /* as in printf: negative aligns left; 0 for the last column */
+};
+
+enum value_type {
+	VALUE_NULL, /* null, or "-" in a table */
+	VALUE_TEXT,
+	VALUE_INT,
+	VALUE_UINT,
+	VALUE_BOOL,
+	VALUE_DURATION, /* seconds in JSON, "1.20ms" in a table */
+	VALUE_LINES,	/* an array in JSON; in a table, indented lines below the row, with no heading */
+};
+
+struct value {
+	enum value_type type;
+	size_t size; /* bytes of text, or the number of lines */
+	union {
+		const char *text; /* any bytes */
+		const char *const *lines;
+		int64_t integer;
+		uint64_t number;
+	};
+};
+
+#define NULL_VALUE ((struct value){ .type = VALUE_NULL })
+#define BYTES_VALUE(data, bytes) ((struct value){ .type = VALUE_TEXT, .size = (bytes), .text = (data) })
+#define INT_VALUE(value) ((struct value){ .type = VALUE_INT, .integer = (value) })
+#define UINT_VALUE(value) ((struct value){ .type = VALUE_UINT, .number = (value) })
+#define BOOL_VALUE(value) ((struct value){ .type = VALUE_BOOL, .number = (value) })
+#define DURATION_VALUE(ns) ((struct value){ .type = VALUE_DURATION, .number = (ns) })
+#define LINES_VALUE(array, count) ((struct value){ .type = VALUE_LINES, .size = (count), .lines = (array) })
+
+/* A C string; null if it is NULL or empty. */
+static inline struct value text_value(const char *text)
+{
+	return text && *text ? BYTES_VALUE(text, strlen(text)) : NULL_VALUE;
+}
+
+/* Each of these appends a part of a line, so that a line can be made from several tables. */
+void record_put_headings(struct buffer *out, const struct field *fields);
+void record_put_columns(struct buffer *out, const struct field *fields, const struct value *values);
+/* The columns as "heading=value", for a timeline whose rows differ in their columns. */
+void record_put_pairs(struct buffer *out, const struct field *fields, const struct value *values);
+void record_put_lines(struct buffer *out, const struct field *fields, const struct value *values);
+/* Members of an object whose "{" is already there. */
+void record_put_json(struct buffer *out, const struct field *fields, const struct value *values);

@@ -1,0 +1,180 @@
+/*
+ * What a probe set is, and what it may ask of the rest of sonde. A set is a folder that defines
+ * `const struct probe_set NAME_set`, and a line in sets.list. probes/opens is the smallest example.
+ *
+ *   load (helper thread) -> start -> on_event, tick, collect, draw ... -> stop -> unload (helper thread)
+ *
+ * Everything runs on the main thread unless it says otherwise.
+ */
+#pragma once
+
+#include <bpf/libbpf.h>
+#include <linux/capability.h>
+
+#include "base/log.h"
+#include "config/setting.h"
+#include "exporters/metrics.h"
+#include "exporters/record.h"
+#include "probes/event.h"
+
+#define PROBE_METRICS_MAX 12
+#define PROBE_TARGETS_MAX 256
+
+/* The first labels of a metric that says who did it. probe_series() fills them in. */
+#define WHO_LABELS                                                                                           \
+	UNBOUNDED_LABEL("unit"), UNBOUNDED_LABEL("container_id"), UNBOUNDED_LABEL("pod_uid"),                \
+		UNBOUNDED_LABEL("pid")
+#define WHO_LABEL_COUNT 4
+
+/* A capability that a set needs besides CAP_BPF and CAP_PERFMON. A table ends in { 0 }. */
+struct capability_need {
+	int capability;
+	const char *purpose; /* completes "CAP_X is missing; it is needed ...": "to attach uprobes" */
+	bool optional;	     /* without it the set does less, and sonde warns; otherwise the set fails */
+};
+
+enum join_role {
+	JOIN_NONE,
+	JOIN_STATEMENTS,
+	JOIN_IO
+};
+
+/* A running set. */
+struct probe {
+	const struct probe_set *set;
+	const void *settings; /* the set's own struct; constant */
+	void *state;	      /* the set's own struct; zeroed before load */
+	const char *scope;    /* the cgroup directory that limits everything, or NULL */
+	bool tracing;	      /* make records, with probe_emit(); otherwise count, with probe_series() */
+	struct task_filter filter;
+	bool has_pattern; /* the user gave a REGEX, so records need their subject */
+	bool own_view;	  /* set it in load to have `draw` called in place of printing records */
+	struct metric *metrics[PROBE_METRICS_MAX]; /* in the order of the set's table; from start to stop */
+	struct join *join;			   /* see probes/join.h */
+};
+
+struct probe_set {
+	const char *name;
+	const char *summary; /* one line: the question that it answers */
+
+	/* `enabled` and `ring_size` are added to every set's section. */
+	const struct setting *settings;
+	const struct setting *trace_options; /* --NAME; these go into the same struct as the settings */
+	size_t settings_size;
+	size_t state_size;
+	const char *ring_size; /* the default */
+
+	const struct metric_spec *metrics; /* ends in { 0 } */
+	const struct field *fields;	   /* after the common ones; a table starts with PID and COMM */
+	const struct capability_need *capabilities;
+	bool timed; /* its records have a duration, so --slower and --histogram apply */
+	enum join_role join_role;
+
+	/* Helper thread: opens, loads and attaches the BPF object. Fails through probe_fail(). */
+	int (*load)(struct probe *probe);
+	/* Helper thread: frees the state, also after a load that failed half way. */
+	void (*unload)(struct probe *probe);
+	/* Returns whether this counts in sonde_events_total. `event` is aligned to 8 bytes. */
+	bool (*on_event)(struct probe *probe, const void *event, size_t size);
+
+	/* The rest is optional. */
+	/* Sets up metrics and queues the first jobs. sonde is ready when those, and any they queue, are done.
+	 */
+	int (*start)(struct probe *probe);
+	/* After a successful start, once the set's last job is done. */
+	void (*stop)(struct probe *probe);
+	/* About once a second. */
+	void (*tick)(struct probe *probe, uint64_t now_ns);
+	/* Before a scrape and before `sonde trace` exits, after the rings are drained. */
+	void (*collect)(struct probe *probe);
+	/* With `own_view`: a screen of text, once a second and at exit. */
+	void (*draw)(struct probe *probe, struct buffer *out);
+};
+
+/* ---- Loading: from `load` or a job ---- */
+
+/* Keeps the cause and its remedy for the log, doctor and the status page. Returns `error`, made negative. */
+int probe_fail(struct probe *probe, int error, const char *format, ...) _printf_(3, 4);
+
+/* For NAME_bpf__open_opts(). */
+const struct bpf_object_open_opts *probe_open_options(struct probe *probe);
+
+/*
+ * Gives an opened skeleton the ring, scope, filters and counters of probes/bpf/sonde.bpf.h, and loads it.
+ * A set may load up to 8 objects in its life, at any time; they share all of those. It has called
+ * probe_fail() if it fails.
+ */
+int probe_load(struct probe *probe, struct bpf_object_skeleton *skeleton);
+
+/*
+ * Has the shared sys_exit program tail-call `program`, a loaded SYSCALL_PROGRAM, for these syscall keys,
+ * until the set stops. A syscall has one owner. Call it before probe_attach().
+ */
+int probe_hook_syscalls(struct probe *probe, struct bpf_program *program, const unsigned *keys, size_t count);
+
+/* Attaches the skeleton's tracepoint programs. It has called probe_fail() if it fails. */
+int probe_attach(struct probe *probe, struct bpf_object_skeleton *skeleton);
+
+/* The kernel's BTF, without modules. Only from `load`, and valid until that returns. */
+const struct btf *probe_kernel_btf(struct probe *probe);
+
+/* The number of arguments of a tracepoint that is built into the kernel, or -ENOENT. Only from `load`. */
+int probe_tracepoint_arguments(struct probe *probe, const char *name);
+
+/* Any thread. Logs "SET: message". Below LOG_WARNING, only the daemon prints it. */
+void probe_log(const struct probe *probe, int priority, const char *format, ...) _printf_(3, 4);
+
+/* ---- Running ---- */
+
+/*
+ * Runs `work` on the helper thread, then `done` (which may be NULL) on the main thread. Jobs run in order.
+ * Once this has returned 0 both are certain to run, before `stop`. Fails with -ESHUTDOWN while the set
+ * stops, and with -ENOBUFS when 1024 jobs wait.
+ */
+int probe_run_job(struct probe *probe, void (*work)(struct probe *probe, void *job),
+		  void (*done)(struct probe *probe, void *job), void *job);
+
+/*
+ * The series of the set's metric number `metric`. If its labels start with WHO_LABELS, those come from
+ * `task` (NULL when unknown) and `values` has the rest. A repeat costs one hash of the values.
+ */
+struct series *probe_series(struct probe *probe, size_t metric, const struct task_id *task,
+			    const char *const *values);
+
+/* A loss that user space noticed. Those in the kernel are counted by sonde_lose(). */
+void probe_count_lost(struct probe *probe, enum loss_reason reason, uint64_t count);
+
+/*
+ * What the set is attached to, or could not attach to: for sonde_probe_set_targets, doctor and the status
+ * page. The text has the details, or the cause and its remedy. A known `name` is replaced. Does not log.
+ */
+void probe_set_target(struct probe *probe, const char *name, bool attached, const char *format, ...)
+	_printf_(4, 5);
+void probe_remove_target(struct probe *probe, const char *name);
+
+/* The names of a cgroup; each is "" if it has none. Never NULL, and valid until the hook returns. */
+struct cgroup_name {
+	char unit[256];
+	char container_id[13];
+	char pod_uid[37];
+};
+const struct cgroup_name *probe_cgroup_name(struct probe *probe, uint64_t cgroup_id);
+
+/* ---- Tracing ---- */
+
+struct record {
+	uint64_t time_ns;	    /* when it ended */
+	const struct task_id *task; /* NULL when unknown */
+	bool failed;		    /* for -x */
+	struct value duration;	    /* for --slower and --histogram; null when unknown */
+	struct value subject;	    /* the text that REGEX matches */
+	struct value other_subject; /* a second form of it, if there is one */
+	const struct value *values; /* one for each of the set's fields */
+};
+
+/* Whether a record passes all the common filters. Its `values` are not looked at. */
+bool probe_record_wanted(struct probe *probe, const struct record *record);
+
+/* Prints a record, or adds it to the histogram, if it is wanted. So filtering in the kernel is only for
+ * speed. */
+void probe_emit(struct probe *probe, const struct record *record);

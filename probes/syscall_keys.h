@@ -1,0 +1,42 @@
+/*
+ * A syscall's key is its number, plus SYSCALL_COMPAT if it came through the 32-bit interface. BPF programs
+ * and user space both use these names, for x86-64 and arm64.
+ */
+#pragma once
+
+#define SYSCALL_COMPAT 512
+#define SYSCALL_KEYS (2 * SYSCALL_COMPAT)
+
+/* Stands for a call that this architecture lacks. It is never hooked, and each is distinct for a switch. */
+#define SYSCALL_ABSENT(n) (SYSCALL_KEYS + (n))
+
+#if defined(__TARGET_ARCH_arm64) || (!defined(__bpf__) && defined(__aarch64__))
+#define SYSCALL_KEY(x86, arm) (arm)
+#else
+#define SYSCALL_KEY(x86, arm) (x86)
+#endif
+#define SYSCALL32_KEY(x86, arm) (SYSCALL_COMPAT + SYSCALL_KEY(x86, arm))
+
+enum syscall_key {
+	SYSCALL_OPEN = SYSCALL_KEY(2, SYSCALL_ABSENT(0)),
+	SYSCALL_CREAT = SYSCALL_KEY(85, SYSCALL_ABSENT(1)),
+	SYSCALL_OPENAT = SYSCALL_KEY(257, 56),
+	SYSCALL_OPENAT2 = 437,
+	SYSCALL32_OPEN = SYSCALL32_KEY(5, 5),
+	SYSCALL32_CREAT = SYSCALL32_KEY(8, 8),
+	SYSCALL32_OPENAT = SYSCALL32_KEY(295, 322),
+	SYSCALL32_OPENAT2 = SYSCALL32_KEY(437, 437),
+
+	SYSCALL_READ = SYSCALL_KEY(0, 63),
+	SYSCALL_WRITE = SYSCALL_KEY(1, 64),
+	SYSCALL_READV = SYSCALL_KEY(19, 65),
+	SYSCALL_WRITEV = SYSCALL_KEY(20, 66),
+	SYSCALL_SENDTO = SYSCALL_KEY(44, 206),
+	SYSCALL_RECVFROM = SYSCALL_KEY(45, 207),
+	SYSCALL_SENDMSG = SYSCALL_KEY(46, 211),
+	SYSCALL_RECVMSG = SYSCALL_KEY(47, 212),
+	SYSCALL_RECVMMSG = SYSCALL_KEY(299, 243),
+	SYSCALL_SENDMMSG = SYSCALL_KEY(307, 269),
+	SYSCALL_PREADV2 = SYSCALL_KEY(327, 286),
+	SYSCALL_PWRITEV2 = SYSCALL_KEY(328, 287),
+};
