@@ -1,0 +1,162 @@
+# Run with: promtool test rules alerts_test.yml
+rule_files:
+  - alerts.yml
+evaluation_interval: 1m
+
+tests:
+  - name: a disk error series that is born non-zero fires once, then clears
+    interval: 1m
+    input_series:
+      - {series: 'sonde_build_info{instance="a"}', values: 1x30}
+      - {series: 'sonde_block_io_errors_total{instance="a",device="sda",op="read",error="EIO"}', values: _x10 1x20}
+    promql_expr_test:
+      - expr: increase(sonde_block_io_errors_total[5m]) > 0
+        eval_time: 12m
+        exp_samples: []
+    alert_rule_test:
+      - {eval_time: 9m, alertname: BlockDeviceErrors}
+      - eval_time: 10m
+        alertname: BlockDeviceErrors
+        exp_alerts: &disk_error
+          - exp_labels: {severity: critical, instance: a, device: sda, op: read, error: EIO}
+            exp_annotations: {summary: sda on a failed a read with EIO.}
+      - {eval_time: 14m, alertname: BlockDeviceErrors, exp_alerts: *disk_error}
+      - {eval_time: 25m, alertname: BlockDeviceErrors}
+
+  - name: an error in sonde's first minute fires
+    interval: 1m
+    input_series:
+      - {series: 'sonde_build_info{instance="a"}', values: _x10 1x10}
+      - {series: 'process_start_time_seconds{instance="a"}', values: _x10 590x10}
+      - {series: 'sonde_block_io_errors_total{instance="a",device="sda",op="read",error="EIO"}', values: _x10 1x10}
+    alert_rule_test:
+      - {eval_time: 11m, alertname: BlockDeviceErrors, exp_alerts: *disk_error}
+
+  - name: old errors on a host that is only now scraped stay quiet, and a further one fires
+    interval: 1m
+    input_series:
+      - {series: 'sonde_build_info{instance="a"}', values: _x10 1x20}
+      - {series: 'process_start_time_seconds{instance="a"}', values: _x10 0x20}
+      - {series: 'sonde_block_io_errors_total{instance="a",device="sda",op="read",error="EIO"}', values: _x10 7x10 8x10}
+    alert_rule_test:
+      - {eval_time: 11m, alertname: BlockDeviceErrors}
+      - {eval_time: 16m, alertname: BlockDeviceErrors}
+      - {eval_time: 22m, alertname: BlockDeviceErrors, exp_alerts: *disk_error}
+
+  - name: a burst of 502s that is born non-zero fires, and a rare 500 does not
+    interval: 1m
+    input_series:
+      - {series: 'sonde_build_info{instance="a"}', values: 1x20}
+      - {series: 'sonde_nginx_requests_total{instance="a",server="shop",location="/api",status="200"}', values: 0+60x20}
+      - {series: 'sonde_nginx_requests_total{instance="a",server="shop",location="/api",status="502"}', values: _x10 100x10}
+      - {series: 'sonde_nginx_requests_total{instance="a",server="shop",location="/",status="200"}', values: 0+600x20}
+      - {series: 'sonde_nginx_requests_total{instance="a",server="shop",location="/",status="500"}', values: 0+1x20}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: NginxServerErrors}
+      - eval_time: 13m
+        alertname: NginxServerErrors
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a, server: shop, location: /api}
+            exp_annotations: {summary: 25% of requests to shop /api on a get a 5xx status.}
+
+  - name: running out of descriptors fires, and a missing file does not
+    interval: 1m
+    input_series:
+      - {series: 'sonde_build_info{instance="a"}', values: 1x20}
+      - {series: 'sonde_file_opens_total{instance="a",comm="java",result="EMFILE"}', values: _x10 3x10}
+      - {series: 'sonde_file_opens_total{instance="a",comm="java",result="ENOENT"}', values: 0+50x20}
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: FileOpensOutOfResources
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, comm: java, result: EMFILE}
+            exp_annotations: {summary: "java on a cannot open files: EMFILE."}
+
+  - name: MySQL errors and undecoded connections
+    interval: 1m
+    input_series:
+      - {series: 'sonde_mysql_commands_total{instance="a",side="server",result="ok"}', values: 0+90x40}
+      - {series: 'sonde_mysql_commands_total{instance="a",side="server",result="1213"}', values: 0+10x40}
+      - {series: 'sonde_mysql_commands_total{instance="b",side="server",result="ok"}', values: 0+990x40}
+      - {series: 'sonde_mysql_commands_total{instance="b",side="server",result="1062"}', values: 0+10x40}
+      - {series: 'sonde_mysql_connections_total{instance="a",side="server",transport="tcp",decoded="no"}', values: 0+1x40}
+      - {series: 'sonde_mysql_connections_total{instance="b",side="server",transport="tcp",decoded="yes"}', values: 0+1x40}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: MysqlErrors
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, side: server}
+            exp_annotations: {summary: 10% of MySQL commands fail on a (server side).}
+      - eval_time: 35m
+        alertname: MysqlConnectionsNotDecoded
+        exp_alerts:
+          - exp_labels: {severity: info, instance: a, side: server, transport: tcp}
+            exp_annotations:
+              summary: sonde cannot decode some tcp connections on a, so their commands are not counted.
+
+  - name: slow locations and devices fire, and fast ones do not
+    interval: 1m
+    input_series:
+      - {series: 'sonde_nginx_request_duration_seconds_bucket{instance="a",server="shop",location="/api",le="2.5"}', values: 0+90x20}
+      - {series: 'sonde_nginx_request_duration_seconds_bucket{instance="a",server="shop",location="/api",le="5.0"}', values: 0+100x20}
+      - {series: 'sonde_nginx_request_duration_seconds_bucket{instance="a",server="shop",location="/api",le="+Inf"}', values: 0+100x20}
+      - {series: 'sonde_nginx_request_duration_seconds_bucket{instance="a",server="shop",location="/",le="2.5"}', values: 0+100x20}
+      - {series: 'sonde_nginx_request_duration_seconds_bucket{instance="a",server="shop",location="/",le="+Inf"}', values: 0+100x20}
+      - {series: 'sonde_block_io_duration_seconds_bucket{instance="a",device="sda",layer="physical",le="0.5"}', values: 0+90x20}
+      - {series: 'sonde_block_io_duration_seconds_bucket{instance="a",device="sda",layer="physical",le="1.0"}', values: 0+100x20}
+      - {series: 'sonde_block_io_duration_seconds_bucket{instance="a",device="sda",layer="physical",le="+Inf"}', values: 0+100x20}
+      - {series: 'sonde_block_io_duration_seconds_bucket{instance="a",device="sdb",layer="physical",le="0.5"}', values: 0+100x20}
+      - {series: 'sonde_block_io_duration_seconds_bucket{instance="a",device="sdb",layer="physical",le="+Inf"}', values: 0+100x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: NginxSlowRequests
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, server: shop, location: /api}
+            exp_annotations: {summary: The p99 of shop /api on a is over 2.5 s.}
+      - eval_time: 15m
+        alertname: BlockDeviceSlow
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, device: sda}
+            exp_annotations: {summary: The p99 of sda on a is over 0.5 s.}
+
+  - name: sonde's own health
+    interval: 1m
+    input_series:
+      - {series: 'up{job="sonde",instance="a"}', values: 1x40}
+      - {series: 'up{job="sonde",instance="b"}', values: 0x40}
+      - {series: 'sonde_probe_set_up{instance="a",set="io"}', values: 0x40}
+      - {series: 'sonde_probe_set_up{instance="a",set="opens"}', values: 1x40}
+      - {series: 'sonde_probe_set_targets{instance="a",set="nginx",state="attached"}', values: 2x40}
+      - {series: 'sonde_probe_set_targets{instance="a",set="nginx",state="failed"}', values: 1x40}
+      - {series: 'sonde_events_total{instance="a",set="opens"}', values: 0+100000x40}
+      - {series: 'sonde_events_lost_total{instance="a",set="opens",reason="ring_full"}', values: 0+500x40}
+      - {series: 'sonde_events_lost_total{instance="a",set="opens",reason="skipped"}', values: 0+1x40}
+      - {series: 'sonde_series_overflow_total{instance="a",family="sonde_file_opens_total"}', values: 0+5x40}
+      - {series: 'sonde_series_overflow_total{instance="a",family="sonde_nginx_requests_total"}', values: 0x40}
+    alert_rule_test:
+      - eval_time: 35m
+        alertname: SondeDown
+        exp_alerts:
+          - exp_labels: {severity: warning, job: sonde, instance: b}
+            exp_annotations: {summary: sonde on b cannot be scraped.}
+      - eval_time: 35m
+        alertname: SondeProbeSetDown
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, set: io}
+            exp_annotations: {summary: The io set is down on a; run sonde doctor there.}
+      - eval_time: 35m
+        alertname: SondeTargetNotWatched
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, set: nginx, state: failed}
+            exp_annotations: {summary: The nginx set cannot attach to a target on a; see its status page.}
+      - eval_time: 35m
+        alertname: SondeLosingEvents
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, set: opens, reason: ring_full}
+            exp_annotations: {summary: The opens set on a loses over 0.1% of its events (ring_full).}
+      - eval_time: 35m
+        alertname: SondeSeriesOverflow
+        exp_alerts:
+          - exp_labels: {severity: info, instance: a, family: sonde_file_opens_total}
+            exp_annotations:
+              summary: sonde_file_opens_total on a is at its series cap; totals stay right, but new origins read __overflow__.
