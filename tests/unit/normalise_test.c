@@ -1,0 +1,355 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "probes/mysql/redact.h"
+#include "tests/unit/sql_samples.h"
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+struct example {
+	const char *text, *expected;
+};
+
+static struct sql_shape shape;
+
+/* From a copy of the exact size, so that ASan sees a read past the end. */
+static const char *normalise(const char *text, size_t length, bool truncated)
+{
+	char *copy = memcpy(malloc(length ?: 1), text, length);
+
+	sql_normalise(&shape, copy, length, truncated);
+	free(copy);
+	assert_int_equal(strlen(shape.text), shape.length);
+	return shape.text;
+}
+
+static void check(const struct example *examples, size_t count, bool truncated)
+{
+	for (size_t i = 0; i < count; i++)
+		assert_string_equal(normalise(examples[i].text, strlen(examples[i].text), truncated),
+				    examples[i].expected);
+}
+
+static void literals_become_placeholders(void **state)
+{
+	static const char *const literals[] = {
+		"1",
+		"-1",
+		"+ 1",
+		"- -1",
+		"1.5",
+		".5",
+		"5.",
+		"1e10",
+		"1.5E-3",
+		"0x1F",
+		"0X1f",
+		"0b101",
+		"x'1F'",
+		"B'01'",
+		"N'a'",
+		"''",
+		"'a'",
+		"\"a\"",
+		"'a''b'",
+		"\"a\"\"b\"",
+		"'a\\'b'",
+		"'a\\\\'",
+		"'a' 'b'",
+		"'a\"b'",
+		"'/* a'",
+		"'-- a'",
+		"'#'",
+		"'`'",
+		"'a\nb'",
+		"_utf8mb4'a'",
+		"_binary 'a'",
+		"_binary 0x00",
+		"_latin1 x'41'",
+		"NULL",
+		"true",
+		"False",
+		"\\N",
+		"?",
+		"$$a'b$$",
+		"$js$ $$ $js$",
+		"'\xe4\xb8\xad\\''",
+	};
+	char text[100];
+
+	(void)state;
+	for (size_t i = 0; i < COUNT(literals); i++) {
+		int length =
+			snprintf(text, sizeof(text), "select a from t where b=%s and c='x'", literals[i]);
+
+		assert_string_equal(normalise(text, length, false), "SELECT a FROM t WHERE b = ? AND c = ?");
+	}
+}
+
+static void case_spacing_and_comments_do_not_matter(void **state)
+{
+	static const struct example examples[] = {
+		{ "  sElEcT\n\tA ,b FROM `Db` . `T` ; ", "SELECT a, b FROM db.t" },
+		{ "/* it's */ select/**/a -- it's\n, b # it's\nfrom t --", "SELECT a, b FROM t" },
+		{ "select /*+ MAX_EXECUTION_TIME(5) */ count( * ) from t", "SELECT COUNT(*) FROM t" },
+		{ "/*!40101 SET NAMES 'utf8' */;", "SET NAMES ?" },
+		{ "/*M!100100 SET a=1*/", "SET a = ?" },
+		{ "/*M!999999\\- it's a sandbox */ do 1", "DO ?" },
+		{ "select 1--1, a-1, (a)-1, -a", "SELECT ? - ?, a - ?, (a) - ?, - a" },
+		{ "select a<=>b,a<>b,a->>'$.x',@v:=1,@@global.x",
+		  "SELECT a <=> b, a <> b, a ->> ?, @v := ?, @@global.x" },
+		{ "select `order`, t.order, t.`order`, `a b`, `a``b`, `start`, count from t",
+		  "SELECT `order`, t.order, t.order, `a b`, `a``b`, START, count FROM t" },
+		{ "select t1.c2 from db.2fa, 3d", "SELECT t1.c2 FROM db.2fa, 3d" },
+		{ "select `\xe4\xb8\xad` from `\xe6\x96\x87`", "SELECT \xe4\xb8\xad FROM \xe6\x96\x87" },
+		{ "select 1 where a is null or b is not true", "SELECT ? WHERE a IS NULL OR b IS NOT TRUE" },
+		{ "select 'a'from t;;select 2", "SELECT ? FROM t; SELECT ?" },
+		{ "drop user 'a'@'b'", "DROP user ?@?" },
+		{ "", "" },
+		{ "-- nothing", "" },
+	};
+
+	(void)state;
+	check(examples, COUNT(examples), false);
+}
+
+static void lists_and_rows_collapse(void **state)
+{
+	static const struct example examples[] = {
+		{ "a in (1)", "a IN (?)" },
+		{ "a not in(1,-2,'x',null)", "a NOT IN (?)" },
+		{ "(a,b) in ((1,2),(3,4))", "(a, b) IN ((?))" },
+		{ "a in (unhex('a'),unhex('b'),unhex('c'))", "a IN (unhex(?))" },
+		{ "a in (select 1,2,3)", "a IN (SELECT ?, ?, ?)" },
+		{ "a in (,,)", "a IN (,,)" },
+		{ "call p(1,2)", "CALL p(?, ?)" },
+		{ "insert t value(1,default)", "INSERT t VALUE (?)" },
+		{ "insert t values(),()", "INSERT t VALUES ()" },
+		{ "insert t(a,b) values (1,'('),(null,')'),(3,(4))", "INSERT t(a, b) VALUES (?)" },
+		{ "insert t values (1,2,now()),(3,4,now())", "INSERT t VALUES (?, NOW())" },
+		{ "insert t values row(1,2),row(3,4)", "INSERT t VALUES ROW (?)" },
+		{ "insert t values (1),(2) on duplicate key update a=f(values(a),(b)),c=3",
+		  "INSERT t VALUES (?) ON DUPLICATE KEY UPDATE a = f(VALUES (a), (b)), c = ?" },
+	};
+
+	(void)state;
+	check(examples, COUNT(examples), false);
+}
+
+static void other_modes_and_character_sets_are_recognised(void **state)
+{
+	static const struct example examples[] = {
+		{ "select 'C:\\', 'secret'", "SELECT ?, ?" },
+		{ "select 'C:\\', ' secret', 'D:\\', ' secret'", "SELECT ?, ?, ?, ?" },
+		{ "select \"a\\\", 'it\\'s \" secret'", "SELECT ?, ?" },
+		{ "select '\x95\\', 'it\\'s secret'", "SELECT ?, ?" },
+		{ "select '\xb1\x95\\', 'it\\'s secret'", "SELECT ?, ?" },
+		{ "select `\x95``, 'a` secret'", "SELECT `\x95``, ?" },
+		/* Valid both with and without escapes. */
+		{ "select a, 'x\\', secret -- '", "SELECT a, ? ..." },
+	};
+
+	(void)state;
+	check(examples, COUNT(examples), false);
+}
+
+static void broken_quoting_hides_the_rest(void **state)
+{
+	static const struct example examples[] = {
+		{ "select a from t where b='it's secret'", "SELECT a FROM t WHERE b = ? ..." },
+		{ "select 'it's Bob's secret'", "SELECT ? ..." },
+		{ "select 'a, ' secret '", "SELECT ? ..." },
+		{ "select `a from t where b='secret' and `c`", "SELECT ..." },
+		{ "select 1 /* secret", "SELECT ? ..." },
+		{ "select /*!90000 it' */ ' secret -- '", "SELECT it ? ..." },
+	};
+
+	(void)state;
+	check(examples, COUNT(examples), false);
+}
+
+static void truncated_text_is_marked(void **state)
+{
+	static const struct example examples[] = {
+		{ "select a from t where b='sec", "SELECT a FROM t WHERE b = ? ..." },
+		{ "select a from t where b='sec\\", "SELECT a FROM t WHERE b = ? ..." },
+		{ "select 123e", "SELECT ..." },
+		{ "select 123e+", "SELECT ? ..." },
+		{ "select a /* sec", "SELECT a ..." },
+		{ "select a, `na", "SELECT a, ..." },
+		{ "select a in (1, 2, -", "SELECT a IN (?) ..." },
+		{ "sel", "..." },
+	};
+
+	(void)state;
+	check(examples, COUNT(examples), true);
+}
+
+static void an_insert_has_one_shape_wherever_its_rows_are_cut(void **state)
+{
+	const char text[] = "INSERT INTO t VALUES (1, 'a', -2.5), (NULL, 'O\\'Brien', 0x1F), (3, 'c', 4)";
+
+	(void)state;
+	for (size_t length = strlen("INSERT INTO t VALUES (1"); length < sizeof(text); length++)
+		assert_string_equal(normalise(text, length, true), "INSERT INTO t VALUES (?)");
+}
+
+static void no_literal_leaks_in_any_mode_at_any_cut(void **state)
+{
+	unsigned seed = 1;
+
+	(void)state;
+	for (int round = 0; round < 3000; round++) {
+		struct sql_sample sample;
+		uint8_t choices[48];
+
+		for (size_t i = 0; i < sizeof(choices); i++)
+			choices[i] = rand_r(&seed) >> 8;
+		sql_sample_build(&sample, choices, sizeof(choices));
+		for (size_t length = 0; length <= sample.length; length++)
+			if (sql_sample_leaked(normalise(sample.text, length, length < sample.length)))
+				fail_msg("%.*s => %s", (int)length, sample.text, shape.text);
+	}
+}
+
+static void long_and_deep_text_stays_in_bounds(void **state)
+{
+	static const char *const units[] = { "a+", "a in(", "(", ")", "f(1,", "`\0`" };
+	static char text[SQL_TEXT_MAX + 100];
+
+	(void)state;
+	for (size_t i = 0; i < COUNT(units); i++) {
+		for (size_t at = 0; at < sizeof(text); at++)
+			text[at] = units[i][at % (units[i][0] == '`' ? 3 : strlen(units[i]))];
+		normalise(text, sizeof(text), false);
+		assert_true(shape.length < SQL_SHAPE_SIZE);
+		assert_string_equal(shape.text + shape.length - 3, "...");
+	}
+}
+
+static void operations_come_from_the_verb(void **state)
+{
+	static const struct example examples[] = {
+		{ "/* c */ (select 1) union (select 2)", "SELECT" },
+		{ "with x as (select 1) update t, x set a=1", "UPDATE" },
+		{ "with recursive x as (select 1) select replace(a,1,2) from x", "SELECT" },
+		{ "start transaction read only", "BEGIN" },
+		{ "start replica", "OTHER" },
+		{ "desc t", "EXPLAIN" },
+		{ "insert into t select 1; delete from t", "INSERT" },
+		{ "nonsense select", "OTHER" },
+		{ "", "OTHER" },
+	};
+
+	(void)state;
+	for (size_t i = 0; i < COUNT(examples); i++) {
+		normalise(examples[i].text, strlen(examples[i].text), false);
+		assert_string_equal(sql_operation_name(shape.operation), examples[i].expected);
+	}
+	for (enum sql_operation operation = SQL_OP_OTHER; operation < SQL_OP_COUNT; operation++) {
+		normalise(sql_operation_name(operation), strlen(sql_operation_name(operation)), false);
+		assert_int_equal(shape.operation, operation);
+	}
+}
+
+/* Users have stored these values. Each is XXH3-64 of the shape, as `xxhsum -H3` prints it. */
+static void digests_are_those_of_every_release(void **state)
+{
+	static const struct example examples[] = {
+		{ "select 1", "a3a8f2b7cf2a1b0e" },
+		{ "commit", "585cecf79ab25517" },
+		{ "select c from sbtest1 where id = 1", "5fbc65912aea4495" },
+		{ "insert into t(a, b) values (1)", "93a8cbc9c1486505" },
+		{ "update t set k = k + 1 where id in (1) and b is not null", "dd810a24af211f96" },
+		{ "select sleep(1)", "e546fe4c6afe7406" },
+		{ "select distinct u.name, count(*) as n from users u left join orders o on "
+		  "o.user_id = u.id where o.total between 1 and 1 group by u.name having n > 1 "
+		  "order by n desc limit 1 offset 1 for update",
+		  "2592e72242439e75" },
+	};
+	char digest[SQL_DIGEST_SIZE];
+
+	(void)state;
+	for (size_t i = 0; i < COUNT(examples); i++) {
+		normalise(examples[i].text, strlen(examples[i].text), false);
+		sql_digest_format(shape.digest, digest);
+		assert_string_equal(digest, examples[i].expected);
+	}
+}
+
+static void passwords_are_hidden_in_raw_text(void **state)
+{
+	static const struct example examples[] = {
+		{ "create user 'u'@'%' identified by 'pw', v identified with p as 0xAB",
+		  "create user 'u'@'%' IDENTIFIED BY ?, v IDENTIFIED WITH p AS ?" },
+		{ "alter user u identified by \"pw\" replace 'pw'",
+		  "alter user u IDENTIFIED BY ? REPLACE ?" },
+		{ "grant all on *.* to u/* x */identified by'pw'", "grant all on *.* to u IDENTIFIED BY ?" },
+		{ "/*!50000CREATE USER u IDENTIFIED BY 'pw'*/", "/*!50000CREATE USER u IDENTIFIED BY ?" },
+		{ "set password for 'u'='pw'", "set password FOR ? = ?" },
+		{ "update t set a=1; set password='pw'", "update t set a=1; set password = ?" },
+		{ "select 1, old_password ('pw')", "select 1, old_password(?)" },
+		{ "change master to master_host='h', master_password='pw'",
+		  "change master to master_host='h', master_password = ?" },
+		{ "start replica user='u' password='pw'", "start replica user='u' password = ?" },
+		{ "create server s foreign data wrapper mysql options (password 'pw')",
+		  "create server s foreign data wrapper mysql options (password ?)" },
+		{ "create table t (a int) connection='mysql://u:pw@h/d/t'",
+		  "create table t (a int) connection = ?" },
+		{ "update user set authentication_string='pw'", "update user set authentication_string = ?" },
+		{ "insert into mysql.user values ('h','u','pw')", "insert into mysql.user VALUES (?)" },
+		{ "prepare s from 'create user u identified by ''pw'''", "prepare s from ?" },
+		{ "select 1 /* create user u identified by 'pw' */", "select 1" },
+		{ "create user 'u\\' identified by 'pw'", "CREATE user ? IDENTIFIED BY ?" },
+		{ "create user 'u identified by 'pw'", "create user ? ..." },
+		{ "create user u identified by 'it's pw'", "create user u IDENTIFIED BY ? ..." },
+	};
+	static const char *const harmless[] = {
+		"select * from users where password='x'",
+		"update users set password='x'",
+		"insert into t values ('identified')",
+		"create table t (a int default 5)",
+	};
+
+	(void)state;
+	for (size_t i = 0; i < COUNT(examples); i++) {
+		size_t whole = strlen(examples[i].text);
+
+		assert_true(sql_redact(&shape, examples[i].text, whole, false));
+		assert_string_equal(shape.text, examples[i].expected);
+		for (size_t length = 0; length < whole; length++)
+			if (sql_redact(&shape, examples[i].text, length, true))
+				assert_null(strstr(shape.text, "pw"));
+			else
+				assert_null(memmem(examples[i].text, length, "pw", 2));
+	}
+	for (size_t i = 0; i < COUNT(harmless); i++)
+		assert_false(sql_redact(&shape, harmless[i], strlen(harmless[i]), false));
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(literals_become_placeholders),
+		cmocka_unit_test(case_spacing_and_comments_do_not_matter),
+		cmocka_unit_test(lists_and_rows_collapse),
+		cmocka_unit_test(other_modes_and_character_sets_are_recognised),
+		cmocka_unit_test(broken_quoting_hides_the_rest),
+		cmocka_unit_test(truncated_text_is_marked),
+		cmocka_unit_test(an_insert_has_one_shape_wherever_its_rows_are_cut),
+		cmocka_unit_test(no_literal_leaks_in_any_mode_at_any_cut),
+		cmocka_unit_test(long_and_deep_text_stays_in_bounds),
+		cmocka_unit_test(operations_come_from_the_verb),
+		cmocka_unit_test(digests_are_those_of_every_release),
+		cmocka_unit_test(passwords_are_hidden_in_raw_text),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
