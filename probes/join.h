@@ -15,8 +15,14 @@
 
 #define JOIN_DIGEST_SIZE 33
 
+/* Past these, the oldest is forgotten, and its I/O names no statement. */
+#define JOIN_RECENT_MAX 65536	      /* statements that late I/O can still find */
+#define JOIN_STATEMENTS_MAX 4096      /* different digests among them */
+#define JOIN_TEXT_BYTES_MAX (4 << 20) /* of their text */
+#define JOIN_TALLIES_MAX 4096	      /* running statements that have caused I/O */
+
 struct join_statement {
-	struct task_id task;
+	struct task_id task; /* only its cgroup and PID are sure to be this execution's */
 	char digest[JOIN_DIGEST_SIZE];
 	const char *text; /* normalised; needed only when tracing, and NULL if unknown */
 	size_t text_size;
@@ -46,6 +52,9 @@ void join_publish(struct join *join, uint64_t sequence, const struct join_statem
 
 /* The statement has ended. Returns the bytes of I/O that it has caused so far. */
 uint64_t join_finish(struct join *join, uint64_t sequence);
+
+/* The number of I/Os since the last call that were given up on before their statement was known. */
+uint64_t join_take_unmatched(struct join *join);
 
 /* ---- The side that sees I/O ---- */
 
