@@ -64,7 +64,7 @@ static struct sql_token take(struct writer *w)
 	return token;
 }
 
-static bool is_symbol(struct sql_token token, char symbol)
+static bool is_symbol(struct sql_token token, uint8_t symbol)
 {
 	return token.kind == TOKEN_SYMBOL && token.start[0] == symbol;
 }

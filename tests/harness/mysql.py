@@ -1,0 +1,259 @@
+"""Private MariaDB and MySQL servers, and the stock clients, each run in a cgroup that the test names.
+
+Every process loads a private copy of its OpenSSL, so sonde's uprobes touch no file that another program maps.
+"""
+
+import collections
+import contextlib
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import sysconfig
+import tempfile
+import time
+from pathlib import Path
+
+from . import debs
+from .mysql_client import Client
+from .relay import RelayedSocket
+
+FLAVOURS = ("mariadb", "mysql")
+TRANSPORTS = ("tcp", "unix", "tls")
+USER = "tester"
+PASSWORD = "login-secret"
+DATABASE = "shop"
+SYSTEM_LIBSSL = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), "libssl.so.3")
+
+# Small files and no syncs, so that a server is quick to copy, start and load.
+_OPTIONS = {
+    "mariadb": ["--innodb-log-file-size=48M", "--innodb-buffer-pool-size=64M", "--max-allowed-packet=64M"],
+    "mysql": [
+        "--innodb-redo-log-capacity=32M",
+        "--innodb-buffer-pool-size=64M",
+        "--innodb-doublewrite=OFF",
+        "--mysqlx=OFF",
+        "--skip-log-bin",
+        "--mysql-native-password=ON",
+    ],
+}
+_COMMON_OPTIONS = ["--user=root", "--skip-name-resolve", "--innodb-flush-log-at-trx-commit=0"]
+
+
+def _run(*argv, **options):
+    done = subprocess.run([str(word) for word in argv], capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, f"{argv} gave {done.returncode}:\n{done.stdout}{done.stderr}"
+    return done.stdout
+
+
+def prefix(flavour):
+    """Where a flavour is installed: MariaDB 10.11 from Debian, or MySQL 8.4 from conda-forge."""
+
+    def install(directory):
+        assert shutil.which("micromamba"), "the MySQL tests need micromamba, to install MySQL 8.4"
+        directory.rmdir()
+        packages = ("mysql-server=8.4", "mysql-client=8.4")
+        _run("micromamba", "create", "-qy", "-p", directory, "-c", "conda-forge", *packages)
+
+    return Path("/usr") if flavour == "mariadb" else debs.cached("mysql-8.4", install)
+
+
+def _server_command(flavour):
+    program = prefix(flavour) / ("sbin/mariadbd" if flavour == "mariadb" else "bin/mysqld")
+    return [program, "--no-defaults", f"--basedir={prefix(flavour)}", *_COMMON_OPTIONS, *_OPTIONS[flavour]]
+
+
+def template(flavour):
+    """A cached directory with key.pem, cert.pem and data/, which has DATABASE and USER, and a root
+    account with no password."""
+
+    def build(directory):
+        plugin = "" if flavour == "mariadb" else "WITH mysql_native_password"
+        setup = directory / "setup.sql"
+        setup.write_text(
+            f"FLUSH PRIVILEGES;\nCREATE DATABASE {DATABASE};\n"
+            f"CREATE USER {USER} IDENTIFIED {plugin} BY '{PASSWORD}';\n"
+            f"GRANT ALL ON *.* TO {USER} WITH GRANT OPTION;\n"
+        )
+        data = f"--datadir={directory}/data"
+        if flavour == "mariadb":
+            accounts = ["--auth-root-authentication-method=normal", "--skip-test-db", f"--extra-file={setup}"]
+            _run("mariadb-install-db", "--no-defaults", data, *accounts, *_COMMON_OPTIONS, *_OPTIONS[flavour])
+        else:
+            _run(*_server_command(flavour), data, "--initialize-insecure", f"--init-file={setup}")
+        request = "openssl req -x509 -nodes -newkey rsa:2048 -days 3650 -subj /CN=localhost"
+        _run(*request.split(), "-keyout", "key.pem", "-out", "cert.pem", cwd=directory)
+
+    return debs.cached(f"{flavour}-template", build)
+
+
+def _free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def in_cgroup(cgroup, argv, libssl=None):
+    """The command line that runs `argv` in a cgroup directory, or where we are if that is None."""
+    preload = ["env", f"LD_PRELOAD={libssl}"] if libssl else []
+    enter = ["sh", "-c", 'echo $$ >"$0"/cgroup.procs && exec "$@"', os.fspath(cgroup)] if cgroup else []
+    return [*enter, *preload, *map(str, argv)]
+
+
+class Server:
+    """A server in `cgroup`, listening on loopback and a Unix socket. Its clients run in `client_cgroup`.
+
+    with Server("mariadb", cgroup) as server, server.connect("tls") as client:
+        client.query("SELECT 1")
+    """
+
+    def __init__(self, flavour, cgroup, *options, client_cgroup=None, data=None, general_log=True):
+        self.flavour = flavour
+        self.cgroup = cgroup
+        self.client_cgroup = client_cgroup
+        self.directory = Path(tempfile.mkdtemp(prefix="sonde-db-"))
+        self.port = _free_port()
+        self.socket = self.directory / "socket"
+        self.process = None
+
+        self.data = data or self.directory / "data"
+        _run("cp", "-r", "--sparse=always", template(flavour) / "data", self.data)
+        own_libssl = SYSTEM_LIBSSL if flavour == "mariadb" else prefix(flavour) / "lib/libssl.so.3"
+        self._server_libssl = self._copy(own_libssl, "server")
+        self._shell_libssl = self._copy(own_libssl, "shell")
+        self._client_libssl = self._copy(SYSTEM_LIBSSL, "client")
+        # The value of mysql.tls_libraries that covers every client here.
+        self.tls_libraries = f"{self._shell_libssl}, {self._client_libssl}"
+
+        self.certificate = template(flavour) / "cert.pem"
+        self._options = [
+            f"--datadir={self.data}",
+            f"--tmpdir={self.directory}",
+            f"--socket={self.socket}",
+            f"--port={self.port}",
+            "--bind-address=127.0.0.1,::1",
+            f"--ssl-cert={self.certificate}",
+            f"--ssl-ca={self.certificate}",
+            f"--ssl-key={template(flavour)}/key.pem",
+            f"--general-log={int(general_log)}",
+            f"--general-log-file={self.directory}/general.log",
+            "--local-infile=1",
+            *options,
+        ]
+
+    def _copy(self, library, name):
+        (self.directory / name).mkdir()
+        return Path(shutil.copy(library, self.directory / name))
+
+    def start(self, *options, timeout=120):
+        log = self.directory / "error.log"
+        argv = [*_server_command(self.flavour), *self._options, *options]
+        with log.open("w") as output:
+            argv = in_cgroup(self.cgroup, argv, self._server_libssl)
+            self.process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
+        # A trial connection would show up among the events.
+        deadline = time.monotonic() + timeout
+        while "ready for connections" not in log.read_text():
+            assert self.process.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.02)
+        return self
+
+    def stop(self, how=signal.SIGTERM):
+        if self.process:
+            self.process.send_signal(how)
+            self.process.wait(60)
+            self.process = None
+
+    def close(self):
+        self.stop(signal.SIGKILL)
+        shutil.rmtree(self.directory)
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.close()
+            raise
+
+    def __exit__(self, *_):
+        self.close()
+
+    # ---- Clients ----
+
+    def address(self, transport):
+        if transport == "unix":
+            return socket.AF_UNIX, str(self.socket)
+        if transport == "tcp6":
+            return socket.AF_INET6, ("::1", self.port)
+        return socket.AF_INET, ("127.0.0.1", self.port)
+
+    def client_command(self, *argv):
+        return in_cgroup(self.client_cgroup, argv, self._client_libssl)
+
+    def connect(self, transport="tcp", *, relayed=False, calls=("send", "recv"), password=PASSWORD, **options):
+        """A protocol client. If `relayed`, its socket is in a process in the clients' cgroup, which
+        uses the given system calls."""
+        family, address = self.address(transport)
+        link = RelayedSocket(self.client_command if relayed else None, family, address, calls)
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(link.close)
+            client = Client(link, USER, password, DATABASE, tls=transport == "tls", **options)
+            on_failure.pop_all()
+        return client
+
+    def sql(self, *statements):
+        """Runs statements from the test's own process, and returns the rows of the last."""
+        with self.connect("unix") as client:
+            return [client.query(statement, check=True) for statement in statements][-1].rows
+
+    def shell(self, transport, script, *options):
+        """Feeds a script to this flavour's own command-line client."""
+        argv = [prefix(self.flavour) / "bin" / self.flavour, "--no-defaults", f"-u{USER}", f"-p{PASSWORD}"]
+        argv += [f"--socket={self.socket}"] if transport == "unix" else ["-h127.0.0.1", f"-P{self.port}"]
+        if self.flavour == "mariadb":
+            argv += ["--ssl" if transport == "tls" else "--skip-ssl"]
+        else:
+            argv += [f"--ssl-mode={'REQUIRED' if transport == 'tls' else 'DISABLED'}"]
+        return _run(*in_cgroup(self.client_cgroup, [*argv, *options, DATABASE], self._shell_libssl), input=script)
+
+    def pymysql(self, transport, code):
+        """Runs Python code that has a PyMySQL `connection` and `cursor`."""
+        where = {"unix_socket": str(self.socket)} if transport == "unix" else {"port": self.port}
+        where |= {"host": "127.0.0.1", "user": USER, "password": PASSWORD, "database": DATABASE}
+        if transport == "tls":
+            where["ssl"] = {"ca": str(self.certificate), "check_hostname": False}
+        opening = f"import pymysql\nconnection = pymysql.connect(**{where!r})\ncursor = connection.cursor()"
+        return _run(*self.client_command(sys.executable, "-c", f"{opening}\n{code}\nconnection.close()"))
+
+    def sysbench_command(self, transport, *arguments, workload="oltp_read_write", rows=1000):
+        argv = ["sysbench", workload, f"--table-size={rows}", f"--mysql-db={DATABASE}"]
+        argv += [f"--mysql-user={USER}", f"--mysql-password={PASSWORD}"]
+        if transport == "unix":
+            argv += [f"--mysql-socket={self.socket}"]
+        else:
+            argv += ["--mysql-host=127.0.0.1", f"--mysql-port={self.port}"]
+        if transport == "tls":
+            # sysbench insists on these three names, in its working directory.
+            for name, source in (("cacert", "cert"), ("client-cert", "cert"), ("client-key", "key")):
+                shutil.copy(template(self.flavour) / f"{source}.pem", self.directory / f"{name}.pem")
+            argv = ["env", "-C", self.directory, *argv, "--mysql-ssl=on"]
+        return self.client_command(*argv, *arguments)
+
+    def sysbench(self, transport, *arguments, **options):
+        return _run(*self.sysbench_command(transport, *arguments, **options))
+
+    # ---- The server's own account ----
+
+    def logged(self):
+        """How often each command is in the general log so far: "Query", "Execute", "Close stmt" and so on."""
+        text = (self.directory / "general.log").read_text(errors="replace")
+        return collections.Counter(re.findall(r"^[^\t\n]*\t+ *\d+ ([A-Z][A-Za-z ]+)\t", text, re.MULTILINE))
+
+
+def status(client, pattern="Com_%"):
+    """Global status counters, as a Counter. Asking is one SHOW statement."""
+    rows = client.query(f"SHOW GLOBAL STATUS LIKE '{pattern}'", check=True).rows
+    return collections.Counter({name.decode(): int(value) for name, value in rows})
