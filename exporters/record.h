@@ -33,9 +33,9 @@ struct value {
 
 #define NULL_VALUE ((struct value){ .type = VALUE_NULL })
 #define BYTES_VALUE(data, bytes) ((struct value){ .type = VALUE_TEXT, .size = (bytes), .text = (data) })
-#define INT_VALUE(value) ((struct value){ .type = VALUE_INT, .integer = (value) })
-#define UINT_VALUE(value) ((struct value){ .type = VALUE_UINT, .number = (value) })
-#define BOOL_VALUE(value) ((struct value){ .type = VALUE_BOOL, .number = (value) })
+#define INT_VALUE(n) ((struct value){ .type = VALUE_INT, .integer = (n) })
+#define UINT_VALUE(n) ((struct value){ .type = VALUE_UINT, .number = (n) })
+#define BOOL_VALUE(n) ((struct value){ .type = VALUE_BOOL, .number = (n) })
 #define DURATION_VALUE(ns) ((struct value){ .type = VALUE_DURATION, .number = (ns) })
 #define LINES_VALUE(array, count) ((struct value){ .type = VALUE_LINES, .size = (count), .lines = (array) })
 
