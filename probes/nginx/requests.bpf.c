@@ -1,0 +1,307 @@
+/*
+ * Times each request of one nginx binary, from ngx_http_process_request() to ngx_http_free_request(), where
+ * nginx writes its access log. Each binary gets its own copy of these programs, with its layout as constants.
+ * Subrequests pass through neither function.
+ *
+ * Blind to the time before nginx reads a request's first byte (the accept queue, the TLS handshake), to
+ * the stream and mail modules, and to calls of these functions that the compiler inlined.
+ */
+#include "probes/nginx/shared.bpf.h"
+
+#define NS_PER_MS 1000000
+#define EEXIST 17
+#define SIGNATURE 0x50545448 /* "HTTP" */
+#define METHOD_UNKNOWN 1
+#define METHOD_BIT_MAX (1 << 24)
+/* No client gets this long to send its header; more means that the wall clock was stepped. */
+#define HEADER_WAIT_MAX_NS (120000ULL * NS_PER_MS)
+
+const volatile struct nginx_layout layout;
+/* The address of the probe in ngx_http_free_request() as linked, to find where the binary was loaded. */
+const volatile __u64 end_address;
+const volatile bool has_start_probe;
+
+/* Signs that something is wrong with this binary, for sonde to warn of. */
+__u32 ends_missed;
+__u32 layout_contradicted;
+
+/* The parts of nginx's structures that are the same in every build. */
+struct ngx_str {
+	__u64 size;
+	const char *data;
+};
+
+struct ngx_time {
+	__s64 seconds;
+	__u64 milliseconds;
+};
+
+struct request_head {
+	__u32 signature;
+	const struct connection *connection;
+	const void *ctx, *main_conf;
+	const void *const *srv_conf, *const *loc_conf;
+};
+
+struct connection {
+	const void *data; /* the request that it serves */
+	const void *other[8];
+	__s64 sent;
+};
+
+/* From start_sec to request_line, with room for Tengine's one extra word. */
+struct request_middle {
+	struct ngx_time start;
+	__u64 rest[5];
+};
+
+/* Gives 0 if the memory cannot be read. */
+static __always_inline __u64 read_word(const void *address)
+{
+	__u64 word;
+
+	bpf_probe_read_user(&word, sizeof(word), address);
+	return word;
+}
+
+static __always_inline struct nginx_request_key key_of(const void *request)
+{
+	return (struct nginx_request_key){ (__u64)request, bpf_get_current_pid_tgid() >> 32 };
+}
+
+SEC("uprobe")
+int BPF_KPROBE(nginx_start, const void *request)
+{
+	if (!sonde_in_scope())
+		return 0;
+
+	struct nginx_request_key key = key_of(request);
+	struct nginx_in_flight entry = { .start_ns = bpf_ktime_get_ns() };
+	int error = bpf_map_update_elem(&nginx_in_flight, &key, &entry, BPF_NOEXIST);
+
+	if (error == -EEXIST) {
+		/* nginx has used the memory again, so the request that was there ended unseen. */
+		ends_missed = 1;
+		sonde_lose(LOSS_UNMATCHED);
+		error = bpf_map_update_elem(&nginx_in_flight, &key, &entry, BPF_EXIST);
+	}
+	if (error)
+		sonde_lose(LOSS_MAP_FULL);
+	return 0;
+}
+
+/* A request's pointer to its main request follows unparsed_uri and two or three more strings. */
+static __always_inline bool is_main_request(const void *request)
+{
+	const void *words[4];
+
+	bpf_probe_read_user(words, sizeof(words), request + layout.client_uri + 3 * sizeof(struct ngx_str));
+	return words[1] == request || words[3] == request;
+}
+
+/* On ngx_http_special_response_handler(), which is about to replace the location if it has an error_page. */
+SEC("uprobe")
+int BPF_KPROBE(nginx_special, const struct request_head *request)
+{
+	if (!sonde_in_scope())
+		return 0;
+
+	struct nginx_request_key key = key_of(request);
+	struct nginx_in_flight *entry = bpf_map_lookup_elem(&nginx_in_flight, &key);
+	struct nginx_in_flight first = { .location = read_word(&request->loc_conf) };
+
+	if (entry) {
+		if (!entry->location)
+			entry->location = first.location;
+	} else if (is_main_request(request) && /* nothing would remove a subrequest's entry */
+		   bpf_map_update_elem(&nginx_in_flight, &key, &first, BPF_NOEXIST) && !has_start_probe) {
+		sonde_lose(LOSS_MAP_FULL); /* a start probe has counted this request already */
+	}
+	return 0;
+}
+
+/* What the end probe has gathered. */
+struct ending {
+	const void *request;
+	__s64 rc;
+	const void *base; /* where the binary is loaded */
+	struct request_head head;
+	struct nginx_in_flight entry;
+	struct request_middle middle;
+};
+
+static __always_inline __u64 middle_word(const struct ending *e, __u32 offset)
+{
+	__u32 index = (offset - layout.start - sizeof(struct ngx_time)) / 8;
+
+	return index < 5 ? ((const volatile __u64 *)e->middle.rest)[index] : 0;
+}
+
+/* Also checks the layout against the running program. */
+static __always_inline bool read_middle(struct ending *e)
+{
+	if (!layout.start || bpf_probe_read_user(&e->middle, sizeof(e->middle), e->request + layout.start))
+		return false;
+
+	__u64 method = middle_word(e, layout.method);
+	if (e->middle.start.seconds >> 36 == 0 && e->middle.start.milliseconds < 1000 && method != 0 &&
+	    method <= METHOD_BIT_MAX && (method & (method - 1)) == 0)
+		return true;
+	layout_contradicted = 1;
+	return false;
+}
+
+/* To evaluate a variable in ssl_certificate, nginx makes a request that never serves the connection. */
+static __always_inline bool is_dummy(const struct ending *e, bool known)
+{
+	return !e->entry.start_ns && e->rc == 0 &&
+	       (!known || middle_word(e, layout.method) == METHOD_UNKNOWN) &&
+	       (!known || middle_word(e, layout.request_line) == 0) &&
+	       read_word(&e->head.connection->data) != (__u64)e->request;
+}
+
+/* $request_time: nginx's own clock, which it reads once for each turn of its event loop. -1 if unreadable. */
+static __always_inline __s64 logged_duration(const struct ending *e)
+{
+	struct ngx_time now;
+
+	if (bpf_probe_read_user(&now, sizeof(now), (const void *)read_word(e->base + layout.clock)))
+		return -1;
+
+	__s64 ms = (now.seconds - e->middle.start.seconds) * 1000 +
+		   (__s64)(now.milliseconds - e->middle.start.milliseconds);
+	return ms > 0 && ms >> 40 == 0 ? ms * NS_PER_MS : 0;
+}
+
+/*
+ * The start probe fires once the header is complete, while $request_time runs from its first byte. Whatever
+ * nginx's clock shows beyond its own rounding was spent waiting for the header, or behind other requests.
+ * With timer_resolution that clock is too coarse to tell.
+ */
+static __always_inline __s64 duration(const struct ending *e, bool known, __u64 now_ns)
+{
+	__s64 logged = known ? logged_duration(e) : -1;
+
+	if (!e->entry.start_ns)
+		return logged;
+
+	__s64 measured = now_ns - e->entry.start_ns, wait = logged - NS_PER_MS - measured;
+	if (wait > 0 && wait < HEADER_WAIT_MAX_NS && read_word(e->base + layout.clock_period) == 0)
+		return measured + wait;
+	return measured;
+}
+
+/* $status, as it will be once ngx_http_free_request() has taken `rc` into account. */
+static __always_inline __u16 final_status(const struct ending *e)
+{
+	__u64 status = layout.error_status ? read_word(e->request + layout.error_status) : 0;
+
+	if (!status) {
+		if (bpf_probe_read_user(&status, sizeof(status), e->request + layout.status))
+			return NGINX_STATUS_UNKNOWN;
+		if (e->rc > 0 && (!status || !read_word(&e->head.connection->sent)))
+			status = e->rc;
+	}
+	return status <= NGINX_STATUS_MAX ? status : NGINX_STATUS_UNKNOWN;
+}
+
+/* Copies the ngx_str_t at `source`, up to `limit` bytes. Returns its whole size, or -1. */
+static __always_inline __s64 copy_string(char *to, const void *source, __u64 limit, __u64 *copied)
+{
+	struct ngx_str text;
+
+	*copied = 0;
+	if (bpf_probe_read_user(&text, sizeof(text), source))
+		return -1;
+
+	__u64 size = text.size;
+	if (size > limit)
+		size = limit;
+	if (bpf_probe_read_user(to, size, text.data))
+		return -1;
+	*copied = size;
+	return text.size;
+}
+
+/* The core module's configuration comes first in srv_conf and loc_conf. Returns the bytes of text. */
+static __always_inline __u64 describe(struct nginx_request *event, const struct ending *e)
+{
+	const void *locations = e->entry.location ? (const void *)e->entry.location : e->head.loc_conf;
+	const void *server = (const void *)read_word(e->head.srv_conf);
+	__u64 server_size, location_size, uri_size = 0;
+
+	/* error_page and X-Accel-Redirect turn any method into GET; the request line keeps the client's. */
+	event->method = middle_word(e, layout.method);
+	if (event->method == NGINX_METHOD_GET && middle_word(e, layout.request_line))
+		bpf_probe_read_user(event->first_word, sizeof(event->first_word),
+				    (const void *)middle_word(e, layout.request_line + 8));
+
+	if (copy_string(event->text, server + layout.server_name, NGINX_NAME_MAX, &server_size) >= 0)
+		event->flags |= NGINX_HAS_SERVER;
+	if (copy_string(event->text + server_size, (const void *)read_word(locations), NGINX_NAME_MAX,
+			&location_size) >= 0)
+		event->flags |= NGINX_HAS_LOCATION;
+	if (sonde.tracing &&
+	    copy_string(event->text + server_size + location_size, e->request + layout.client_uri,
+			NGINX_URI_MAX, &uri_size) > NGINX_URI_MAX)
+		event->flags |= NGINX_URI_CUT;
+
+	event->server_size = server_size;
+	event->location_size = location_size;
+	event->uri_size = uri_size;
+	return server_size + location_size + uri_size;
+}
+
+static __always_inline void report(struct nginx_request *event, const struct ending *e, bool known)
+{
+	__u64 now_ns = bpf_ktime_get_ns();
+	__s64 duration_ns = duration(e, known, now_ns);
+	__u16 status = known ? final_status(e) : NGINX_STATUS_UNKNOWN;
+
+	if (duration_ns < 0) {
+		sonde_lose(known ? LOSS_UNREADABLE : LOSS_UNMATCHED);
+		return;
+	}
+	if (duration_ns < sonde.filter.slower_ns || (sonde.filter.failures_only && status < 400))
+		return;
+
+	__builtin_memset(event, 0, __builtin_offsetof(struct nginx_request, task));
+	event->time_ns = now_ns;
+	event->kind = NGINX_REQUEST;
+	event->status = status;
+	event->duration_ns = duration_ns;
+	sonde_identify(&event->task);
+	if (sonde_task_wanted(&event->task))
+		sonde_submit(event, sizeof(*event) + (known ? describe(event, e) : 0));
+}
+
+SEC("uprobe")
+int BPF_KPROBE(nginx_end, const void *request, __s64 rc)
+{
+	struct nginx_request_key key = key_of(request);
+	struct nginx_in_flight *entry = bpf_map_lookup_elem(&nginx_in_flight, &key);
+	struct ending e = { .request = request,
+			    .rc = rc,
+			    .base = (const void *)(PT_REGS_IP(ctx) - end_address) };
+
+	/* Before the scope: a worker can be moved out of it in mid-request. */
+	if (entry) {
+		e.entry = *entry;
+		bpf_map_delete_elem(&nginx_in_flight, &key);
+	}
+	if (!sonde_in_scope())
+		return 0;
+
+	bool known = !bpf_probe_read_user(&e.head, sizeof(e.head), request) &&
+		     e.head.signature == SIGNATURE && read_middle(&e);
+	if (is_dummy(&e, known))
+		return 0;
+
+	int slot = nginx_scratch_claim();
+	struct nginx_request *event = (struct nginx_request *)nginx_scratch_at(slot);
+	if (event) {
+		report(event, &e, known);
+		nginx_scratch_release(slot);
+	}
+	return 0;
+}
