@@ -5,12 +5,10 @@
 #include <fcntl.h>
 #include <fts.h>
 #include <inttypes.h>
-#include <linux/openat2.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define PROC_PATH_MAX 80
@@ -110,15 +108,74 @@ static int reopen_regular(int path_fd)
 	return fd < 0 ? -errno : fd;
 }
 
+#define WALK_DEPTH_MAX 32
+#define WALK_LINKS_MAX 16
+
+/* What openat2()'s RESOLVE_IN_ROOT does; systemd's RestrictSUIDSGID refuses that call. */
+struct walk {
+	int root;
+	int below[WALK_DEPTH_MAX]; /* so that ".." never asks the file system, which could lead outside */
+	size_t depth;
+	unsigned links;
+	char path[PATH_MAX];
+	char *rest;
+};
+
+static void walk_up_to(struct walk *walk, size_t depth)
+{
+	while (walk->depth > depth)
+		close(walk->below[--walk->depth]);
+}
+
+static int walk_follow(struct walk *walk, int link_fd)
+{
+	char target[PATH_MAX];
+	ssize_t length = readlinkat(link_fd, "", target, sizeof(target) - 1);
+
+	if (length <= 0 || ++walk->links > WALK_LINKS_MAX)
+		return -ELOOP;
+
+	size_t room = sizeof(target) - length;
+	if ((size_t)snprintf(target + length, room, "/%s", walk->rest ? walk->rest : "") >= room)
+		return -ENAMETOOLONG;
+	if (target[0] == '/')
+		walk_up_to(walk, 0);
+	walk->rest = memcpy(walk->path, target, sizeof(target));
+	return 0;
+}
+
+static int walk_step(struct walk *walk, const char *name)
+{
+	if (strcmp(name, "..") == 0 && walk->depth > 0)
+		walk_up_to(walk, walk->depth - 1);
+	if (!name[0] || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
+		return 0;
+
+	int directory = walk->depth > 0 ? walk->below[walk->depth - 1] : walk->root;
+	_cleanup_close_ int fd = openat(directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	struct stat st;
+
+	if (fd < 0 || fstat(fd, &st) < 0)
+		return -errno;
+	if (S_ISLNK(st.st_mode))
+		return walk_follow(walk, fd);
+	if (walk->depth == WALK_DEPTH_MAX)
+		return -ENAMETOOLONG;
+	walk->below[walk->depth++] = TAKE_FD(fd);
+	return 0;
+}
+
 int file_open_in_root(int root_fd, const char *path)
 {
-	struct open_how how = {
-		.flags = O_PATH | O_CLOEXEC,
-		.resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS,
-	};
-	int fd = (int)syscall(SYS_openat2, root_fd, path, &how, sizeof(how));
+	struct walk walk = { .root = root_fd, .rest = walk.path };
+	int r = snprintf(walk.path, sizeof(walk.path), "%s", path) < PATH_MAX ? 0 : -ENAMETOOLONG;
 
-	return reopen_regular(fd < 0 ? -errno : fd);
+	while (r == 0 && walk.rest)
+		r = walk_step(&walk, strsep(&walk.rest, "/"));
+	if (r == 0)
+		r = walk.depth > 0 ? reopen_regular(walk.below[--walk.depth]) : -ENOENT;
+	walk_up_to(&walk, 0);
+	return r;
 }
 
 static void strip_deleted(char *path)

@@ -199,13 +199,15 @@ static void opens_only_regular_files_inside_a_root(void **state)
 	_cleanup_close_ int root = open(*state, O_PATH | O_CLOEXEC);
 
 	assert_int_equal(shell(*state, "echo x > file && ln -s /file inside && ln -s /etc/passwd outside && "
-				       "ln -s ../../etc/passwd above && mkfifo pipe"),
+				       "ln -s ../../etc/passwd above && mkfifo pipe && ln -s loop loop && "
+				       "mkdir -p a/b && ln -s a/b deep"),
 			 0);
-	_cleanup_close_ int inside = file_open_in_root(root, "inside");
+	_cleanup_close_ int inside = file_open_in_root(root, "/../deep/../.././inside");
 	assert_true(inside >= 0);
 	assert_int_equal(file_open_in_root(root, "outside"), -ENOENT);
 	assert_int_equal(file_open_in_root(root, "above"), -ENOENT);
 	assert_int_equal(file_open_in_root(root, "pipe"), -ENOENT);
+	assert_int_equal(file_open_in_root(root, "loop"), -ELOOP);
 }
 
 #define IN_ROOT(test) cmocka_unit_test_setup_teardown(test, make_root, remove_root)
