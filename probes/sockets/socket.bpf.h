@@ -1,0 +1,117 @@
+/* From a descriptor to its socket, and what the kernel knows about that socket. */
+#pragma once
+
+#include "probes/bpf/kernel.h"
+#include "probes/event.h"
+
+#define S_IFMT 0170000
+#define S_IFSOCK 0140000
+#define AF_UNIX 1
+#define AF_INET 2
+#define AF_INET6 10
+#define SOCK_STREAM 1
+#define RCV_SHUTDOWN 1
+
+#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
+
+struct in6_addr {
+	union {
+		__u8 u6_addr8[16];
+	} in6_u;
+};
+
+struct sock_common {
+	__u32 skc_daddr;
+	__u16 skc_dport;
+	unsigned short skc_family;
+	struct in6_addr skc_v6_daddr;
+};
+
+struct sock {
+	struct sock_common __sk_common;
+	__u8 sk_shutdown;
+};
+
+struct socket {
+	short type;
+	struct file *file;
+	struct sock *sk;
+};
+
+struct socket_alloc {
+	struct socket socket;
+	struct inode vfs_inode;
+};
+
+#pragma clang attribute pop
+
+/* The kernel uses an inode's memory again at once, but not its number. */
+struct socket_id {
+	__u64 inode;
+	__u32 number;
+	__u32 reserved;
+};
+
+/* False if the current task's descriptor is not a socket. */
+static __always_inline bool socket_identify(int fd, struct socket_id *id)
+{
+	struct file *file = current_file(fd);
+	struct inode *inode = BPF_CORE_READ(file, f_inode);
+
+	if ((BPF_CORE_READ(inode, i_mode) & S_IFMT) != S_IFSOCK)
+		return false;
+	id->inode = (__u64)inode;
+	id->number = BPF_CORE_READ(inode, i_ino);
+	id->reserved = 0;
+	return true;
+}
+
+static __always_inline struct socket *socket_of(const struct socket_id *id)
+{
+	return (struct socket *)(id->inode - bpf_core_field_offset(struct socket_alloc, vfs_inode));
+}
+
+/* Safe to ask long after the close: the kernel clears `file` before it frees the memory. */
+static __always_inline bool socket_is_open(const struct socket_id *id)
+{
+	struct inode *inode = (struct inode *)id->inode;
+	struct socket *socket = socket_of(id);
+
+	return (__u32)BPF_CORE_READ(inode, i_ino) == id->number &&
+	       BPF_CORE_READ(socket, file, f_inode) == inode;
+}
+
+/* Whether it is a stream over IPv4, IPv6 or a Unix address. */
+static __always_inline bool socket_is_stream(const struct socket_id *id)
+{
+	struct socket *socket = socket_of(id);
+	unsigned short family = BPF_CORE_READ(socket, sk, __sk_common.skc_family);
+
+	return BPF_CORE_READ(socket, type) == SOCK_STREAM &&
+	       (family == AF_INET || family == AF_INET6 || family == AF_UNIX);
+}
+
+/* Tells the end of the stream from a read of no bytes. */
+static __always_inline bool socket_peer_is_done(const struct socket_id *id)
+{
+	struct socket *socket = socket_of(id);
+	struct sock *sk = BPF_CORE_READ(socket, sk);
+
+	return BPF_CORE_READ_BITFIELD_PROBED(sk, sk_shutdown) & RCV_SHUTDOWN;
+}
+
+static __always_inline void socket_read_peer(const struct socket_id *id, struct socket_peer *peer)
+{
+	struct socket *socket = socket_of(id);
+	struct sock_common *common = (struct sock_common *)BPF_CORE_READ(socket, sk);
+
+	__builtin_memset(peer, 0, sizeof(*peer));
+	peer->family = BPF_CORE_READ(common, skc_family);
+	if (peer->family == AF_INET)
+		bpf_core_read(peer->address, sizeof(__u32), &common->skc_daddr);
+	else if (peer->family == AF_INET6 && bpf_core_field_exists(common->skc_v6_daddr))
+		bpf_core_read(peer->address, sizeof(peer->address), &common->skc_v6_daddr);
+	else
+		return;
+	peer->port = __builtin_bswap16(BPF_CORE_READ(common, skc_dport));
+}
