@@ -4,25 +4,12 @@
 
 #include "probes/mysql/keywords.h"
 
-enum byte_class {
-	SYMBOL,
-	SPACE,
-	QUOTE,
-	BACKTICK,
-	DIGIT,
-	LETTER
+const uint8_t sql_byte_classes[256] = {
+	[0 ... ' '] = SQL_SPACE,    [0x7f] = SQL_SPACE,		  ['\''] = SQL_QUOTE,
+	['"'] = SQL_QUOTE,	    ['`'] = SQL_BACKTICK,	  ['0' ... '9'] = SQL_DIGIT,
+	['a' ... 'z'] = SQL_LETTER, ['A' ... 'Z'] = SQL_LETTER,	  ['_'] = SQL_LETTER,
+	['$'] = SQL_LETTER,	    [0x80 ... 0xff] = SQL_LETTER,
 };
-
-static const uint8_t classes[256] = {
-	[0 ... ' '] = SPACE, [0x7f] = SPACE,	    ['\''] = QUOTE,	      ['"'] = QUOTE,
-	['`'] = BACKTICK,    ['0' ... '9'] = DIGIT, ['a' ... 'z'] = LETTER,   ['A' ... 'Z'] = LETTER,
-	['_'] = LETTER,	     ['$'] = LETTER,	    [0x80 ... 0xff] = LETTER,
-};
-
-bool sql_is_word_byte(uint8_t byte)
-{
-	return classes[byte] >= DIGIT;
-}
 
 /* Past the end there is NUL, which counts as space. */
 static uint8_t byte_at(const struct sql_lexer *lexer, const uint8_t *at, size_t ahead)
@@ -68,7 +55,7 @@ static const uint8_t *skip_word(const struct sql_lexer *lexer, const uint8_t *p)
 
 static const uint8_t *skip_digits(const struct sql_lexer *lexer, const uint8_t *p)
 {
-	while (p < lexer->end && classes[*p] == DIGIT)
+	while (p < lexer->end && sql_byte_classes[*p] == SQL_DIGIT)
 		p++;
 	return p;
 }
@@ -120,6 +107,15 @@ static const uint8_t *skip_string(struct sql_lexer *lexer, const uint8_t *openin
 	return after;
 }
 
+static const uint8_t *skip_quoted_name(struct sql_lexer *lexer, const uint8_t *opening)
+{
+	const uint8_t *p = skip_word(lexer, opening + 1);
+
+	if (byte_at(lexer, p, 0) == '`' && byte_at(lexer, p, 1) != '`')
+		return p + 1;
+	return find_closing(lexer, opening, false) ?: unterminated(lexer, opening, "'\"`");
+}
+
 /* Returns NULL if the digits only begin a name, as in 2fa_codes. */
 static const uint8_t *skip_number(const struct sql_lexer *lexer, const uint8_t *start)
 {
@@ -127,12 +123,14 @@ static const uint8_t *skip_number(const struct sql_lexer *lexer, const uint8_t *
 	uint8_t base = byte_at(lexer, start, 1) | 0x20, next;
 	bool fraction = byte_at(lexer, p, 0) == '.';
 
-	if (*start == '0' && (base == 'x' || (base == 'b' && classes[byte_at(lexer, start, 2)] == DIGIT)))
+	if (*start == '0' &&
+	    (base == 'x' || (base == 'b' && sql_byte_classes[byte_at(lexer, start, 2)] == SQL_DIGIT)))
 		return skip_word(lexer, start);
 	if (fraction)
 		p = skip_digits(lexer, p + 1);
 	next = byte_at(lexer, p, 1);
-	if ((byte_at(lexer, p, 0) | 0x20) == 'e' && (next == '+' || next == '-' || classes[next] == DIGIT))
+	if ((byte_at(lexer, p, 0) | 0x20) == 'e' &&
+	    (next == '+' || next == '-' || sql_byte_classes[next] == SQL_DIGIT))
 		return skip_digits(lexer, p + 2);
 	return fraction || !sql_is_word_byte(byte_at(lexer, p, 0)) ? p : NULL;
 }
@@ -159,13 +157,13 @@ static const uint8_t *skip_prefixed_literal(struct sql_lexer *lexer, const uint8
 	if (*start == '$')
 		return skip_dollar_string(lexer, start, p);
 	if (*start == '_') {
-		while (p < lexer->end && classes[*p] == SPACE)
+		while (p < lexer->end && sql_byte_classes[*p] == SQL_SPACE)
 			p++;
 		if (byte_at(lexer, p, 0) == '0')
 			return skip_number(lexer, p);
 		if ((byte_at(lexer, p, 0) | 0x20) == 'x' && byte_at(lexer, p, 1) == '\'')
 			p++;
-		return classes[byte_at(lexer, p, 0)] == QUOTE ? skip_string(lexer, p) : NULL;
+		return sql_byte_classes[byte_at(lexer, p, 0)] == SQL_QUOTE ? skip_string(lexer, p) : NULL;
 	}
 	if (p == start + 1 && byte_at(lexer, p, 0) == '\'' &&
 	    (letter == 'n' || letter == 'x' || letter == 'b'))
@@ -197,7 +195,7 @@ static const uint8_t *skip_comment(struct sql_lexer *lexer, const uint8_t *p)
 {
 	uint8_t next = byte_at(lexer, p, 1);
 
-	if (*p == '#' || (*p == '-' && next == '-' && classes[byte_at(lexer, p, 2)] == SPACE))
+	if (*p == '#' || (*p == '-' && next == '-' && sql_byte_classes[byte_at(lexer, p, 2)] == SQL_SPACE))
 		return memchr(p, '\n', lexer->end - p) ?: lexer->end;
 	if (*p == '/' && next == '*')
 		return skip_block_comment(lexer, p);
@@ -236,7 +234,7 @@ static size_t symbol_length(const struct sql_lexer *lexer, const uint8_t *p)
 /* The dot of ".5", as opposed to that of "db.2fa_codes". */
 static bool starts_fraction(const struct sql_lexer *lexer, const uint8_t *p)
 {
-	return *p == '.' && classes[byte_at(lexer, p, 1)] == DIGIT &&
+	return *p == '.' && sql_byte_classes[byte_at(lexer, p, 1)] == SQL_DIGIT &&
 	       (p == lexer->start || !(sql_is_word_byte(p[-1]) || p[-1] == '`'));
 }
 
@@ -262,21 +260,21 @@ static enum sql_token_kind scan(struct sql_lexer *lexer, const uint8_t *p)
 {
 	const uint8_t *literal_end;
 
-	switch (classes[*p]) {
-	case LETTER:
+	switch (sql_byte_classes[*p]) {
+	case SQL_LETTER:
 		lexer->at = skip_word(lexer, p);
 		literal_end = skip_prefixed_literal(lexer, p, lexer->at);
 		lexer->at = literal_end ?: lexer->at;
 		return literal_end ? TOKEN_LITERAL : TOKEN_WORD;
-	case DIGIT:
+	case SQL_DIGIT:
 		literal_end = skip_number(lexer, p);
 		lexer->at = literal_end ?: skip_word(lexer, p);
 		return literal_end ? TOKEN_LITERAL : TOKEN_WORD;
-	case QUOTE:
+	case SQL_QUOTE:
 		lexer->at = skip_string(lexer, p);
 		return TOKEN_LITERAL;
-	case BACKTICK:
-		lexer->at = find_closing(lexer, p, false) ?: unterminated(lexer, p, "'\"`");
+	case SQL_BACKTICK:
+		lexer->at = skip_quoted_name(lexer, p);
 		return TOKEN_QUOTED_NAME;
 	default:
 		return scan_symbol(lexer, p);
@@ -302,9 +300,9 @@ struct sql_token sql_lexer_next(struct sql_lexer *lexer)
 	enum sql_token_kind kind;
 
 	while (p < lexer->end) {
-		if (classes[*p] == SPACE) {
+		if (sql_byte_classes[*p] == SQL_SPACE) {
 			p++;
-		} else if (classes[*p] == SYMBOL && (after = skip_comment(lexer, p))) {
+		} else if (sql_byte_classes[*p] == SQL_SYMBOL && (after = skip_comment(lexer, p))) {
 			p = after;
 		} else {
 			kind = scan(lexer, p);
@@ -328,6 +326,20 @@ static bool follows_utf8(const uint8_t *start, const uint8_t *at)
 	return *lead >= 0xc2 && *lead <= 0xf4 && at - lead == (*lead < 0xe0 ? 2 : *lead < 0xf0 ? 3 : 4);
 }
 
+static bool is_ascii(const uint8_t *text, size_t length)
+{
+	uint64_t bits = 0, eight;
+	size_t i = 0;
+
+	for (; i + sizeof(eight) <= length; i += sizeof(eight)) {
+		memcpy(&eight, text + i, sizeof(eight));
+		bits |= eight;
+	}
+	for (; i < length; i++)
+		bits |= text[i];
+	return !(bits & UINT64_C(0x8080808080808080));
+}
+
 unsigned sql_doubts(const char *text, size_t length)
 {
 	const uint8_t *start = (const uint8_t *)text, *end = start + length, *p;
@@ -336,9 +348,11 @@ unsigned sql_doubts(const char *text, size_t length)
 	for (p = start; (p = memchr(p, '\\', end - p)) && p + 1 < end; p++) {
 		if (p[1] == '\'' || p[1] == '"')
 			doubts |= READING_NO_BACKSLASH_ESCAPES | (p[1] == '"' ? READING_ANSI_QUOTES : 0);
-		if (p > start && p[-1] >= 0x80 && (classes[p[1]] == QUOTE || p[1] == '\\'))
+		if (p > start && p[-1] >= 0x80 && (sql_byte_classes[p[1]] == SQL_QUOTE || p[1] == '\\'))
 			doubts |= READING_GBK | READING_SJIS;
 	}
+	if (is_ascii(start, length))
+		return doubts;
 	for (p = start; (p = memchr(p, '`', end - p)); p++)
 		if (p > start && p[-1] >= 0x80 && !follows_utf8(start, p))
 			doubts |= READING_GBK | READING_SJIS;

@@ -51,4 +51,18 @@ struct sql_token sql_lexer_next(struct sql_lexer *lexer);
 /* The READING_ flags that could change how this text is split. Nearly always none. */
 unsigned sql_doubts(const char *text, size_t length);
 
-bool sql_is_word_byte(uint8_t byte);
+enum sql_byte_class {
+	SQL_SYMBOL,
+	SQL_SPACE,
+	SQL_QUOTE,
+	SQL_BACKTICK,
+	SQL_DIGIT,
+	SQL_LETTER,
+};
+
+extern const uint8_t sql_byte_classes[256];
+
+static inline bool sql_is_word_byte(uint8_t byte)
+{
+	return sql_byte_classes[byte] >= SQL_DIGIT;
+}
