@@ -1,0 +1,144 @@
+/* What the io set's BPF programs and its user side share. */
+#pragma once
+
+#include "probes/event.h"
+
+#define IO_DEVICE_NAME_SIZE 32
+#define IO_DEVICES_MAX 32
+#define IO_FILESYSTEMS_MAX 1024
+#define IO_PATH_LIMIT 4096
+#define IO_KERNEL_FRAMES 48
+#define IO_USER_FRAMES 32
+#define IO_BUILD_ID_SIZE 20
+#define IO_NO_SYSCALL 0xffff
+
+enum io_op {
+	IO_READ,
+	IO_WRITE,
+	IO_FLUSH,
+	IO_DISCARD,
+	IO_OTHER,
+	IO_OPS,
+};
+
+enum io_cause {
+	IO_UNKNOWN,
+	IO_FOREGROUND,
+	IO_WRITEBACK,
+	IO_JOURNAL,
+	IO_METADATA,
+	IO_SWAP,
+	IO_CAUSES,
+};
+
+/* A device to report: a whole disk, or one partition of it. Names are zero after their end. */
+struct io_watch {
+	__u64 disk[IO_DEVICE_NAME_SIZE / 8];
+	__u64 label[IO_DEVICE_NAME_SIZE / 8];
+	__u32 partition;
+	__u32 reserved;
+};
+
+/* Constant while the programs are loaded. */
+struct io_config {
+	struct io_watch watches[IO_DEVICES_MAX]; /* partitions come before whole disks */
+	__u64 first_sector, last_sector;
+	__u32 watch_count; /* 0 for every device */
+	__u32 by_sector;
+	__u32 stacks;
+	__u32 peers;
+	__u32 page_shift;
+	__u32 flush_sequence; /* RQF_FLUSH_SEQ */
+};
+
+/* Who caused an I/O, and what it was doing. Whatever is not in use is zero. */
+struct io_origin {
+	__u64 statement;
+	struct task_id task;
+	/* The rest is only for `sonde trace`. */
+	__u64 stack; /* the id of an io_stack_note */
+	struct socket_peer peer;
+	__u16 syscall; /* an enum syscall_key, or IO_NO_SYSCALL */
+	__u16 reserved;
+};
+
+enum io_event_kind {
+	IO_EVENT_COMPLETION,
+	IO_EVENT_PATH,
+	IO_EVENT_STACK,
+};
+
+struct io_header {
+	__u64 time_ns;
+	__u8 kind;
+	/* The rest is only for a completion. */
+	__u8 op;
+	__u8 cause;
+	__u8 flags;
+	__s32 status; /* 0, a blk_status_t, or before Linux 5.16 a negative errno */
+};
+
+#define IO_HAS_ORIGIN 1
+#define IO_HAS_DURATION 2
+#define IO_FIRST_PIECE 4 /* the first event of this completion */
+#define IO_ENDS_REQUEST 8 /* not a partial completion */
+
+/* The part of a completed request that has one origin and file. The daemon gets IO_COMPLETION_BRIEF bytes. */
+struct io_completion {
+	struct io_header header;
+	__u64 duration_ns;
+	__u64 bytes;
+	char device[IO_DEVICE_NAME_SIZE];
+	struct io_origin origin;
+	__u64 sector;
+	__u64 file; /* the id of an io_path_note, or 0 */
+	char submitter[COMM_SIZE];
+};
+
+#define IO_COMPLETION_BRIEF __builtin_offsetof(struct io_completion, origin.task.thread)
+
+/* Paths and stacks are long and repeat, so each is sent once, in a note, and then named by its id. */
+struct io_path_note {
+	struct io_header header;
+	__u64 id;
+	__u64 whole;
+	char names[]; /* for path_put_names() */
+};
+
+/* The kernel's struct bpf_stack_build_id. */
+struct io_frame_file {
+	__s32 status;
+	__u8 build_id[IO_BUILD_ID_SIZE];
+	__u64 offset;
+};
+
+struct io_stack_note {
+	struct io_header header;
+	__u64 id;
+	__u64 program; /* the id of the io_path_note that names the process's executable */
+	__u32 pid;
+	__u32 reserved;
+	/* Innermost first, and zero after the last. */
+	__u64 kernel[IO_KERNEL_FRAMES];
+	__u64 user[IO_USER_FRAMES];
+	struct io_frame_file files[IO_USER_FRAMES]; /* of the user frames; they outlive the process */
+};
+
+/* A bio between its submission and its completion. User space sweeps out those whose end was missed. */
+struct io_flight {
+	__u64 start_ns;
+	__u64 disk;
+	__u64 vectors; /* bi_io_vec, which the bio's splits and clones share */
+	__u64 sector;
+	__u64 file;
+	__u64 first_vector; /* with `first_offset`, where its pages start */
+	__u32 first_offset;
+	__u32 size;
+	__u32 remaining;
+	__u32 origin;
+	__u32 caller; /* the process whose call started it on the top device, or 0 */
+	__u8 cause;
+	__u8 flags;
+	__u16 reserved;
+	char submitter[COMM_SIZE];
+};
