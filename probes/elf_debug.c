@@ -47,6 +47,20 @@ static void read_build_id(const struct elf_file *file, struct link *link)
 	}
 }
 
+bool elf_file_has_build_id(const struct elf_file *file, const uint8_t *id, size_t size)
+{
+	struct link link = { 0 };
+	char digits[3];
+
+	read_build_id(file, &link);
+	for (size_t i = 0; i < size && i < BUILD_ID_MAX; i++) {
+		snprintf(digits, sizeof(digits), "%02x", id[i]);
+		if (memcmp(digits, link.build_id[2 * i] ? link.build_id + 2 * i : "00", 2) != 0)
+			return false;
+	}
+	return link.build_id[0];
+}
+
 /* .gnu_debuglink holds a file name, padding to four bytes, and the CRC-32 of that file. */
 static void read_debuglink(const struct elf_file *file, struct link *link)
 {

@@ -41,6 +41,8 @@ DEFINE_CLEANUP(struct elf_file *, elf_file_free)
 unsigned elf_file_machine(const struct elf_file *file);
 /* Whether it is 64-bit code for the CPU that sonde was built for. */
 bool elf_file_is_native(const struct elf_file *file);
+/* Whether it has this build id, which is padded with zeros as the kernel pads it. */
+bool elf_file_has_build_id(const struct elf_file *file, const uint8_t *id, size_t size);
 
 /*
  * Adds the symbols of a separate debug file, found by build id or .gnu_debuglink below root_fd (see

@@ -1,7 +1,7 @@
 /*
  * Reports bytes where /proc/diskstats counts them: as a request completes, or on a stacked device, a bio.
- * A request is cut into pieces that each have one origin and file. Bytes whose bio is not in the table are still
- * reported, as unknown, so the totals do not depend on the tables.
+ * A request is cut into pieces that each have one origin and file. Bytes whose bio is not in the table are
+ * still reported, as unknown, so the totals do not depend on the tables.
  *
  * This runs in interrupts and on other people's threads, so nothing here may ask about the current task.
  */
@@ -76,7 +76,8 @@ __noinline int add_to_piece(int slot, __u32 bytes, __u32 origin, __u64 file)
 	event = &work->event;
 	flight = &work->flight;
 	if (origin != work->piece_origin || file != event->file || flight->cause != work->piece_cause ||
-	    flight->caller != work->piece_caller || work->sector != event->sector + (event->bytes >> SECTOR_SHIFT)) {
+	    flight->caller != work->piece_caller ||
+	    work->sector != event->sector + (event->bytes >> SECTOR_SHIFT)) {
 		if (work->piece_origin != ORIGIN_NONE)
 			send_piece(slot);
 		work->piece_origin = origin;
@@ -135,7 +136,8 @@ static __always_inline void take_flight(int slot, struct work *work, __u32 bytes
 	work->cursor.left = bytes;
 }
 
-/* For a bio whose submission was not seen. If it writes the page cache, its folios still tell who dirtied them. */
+/* For a bio whose submission was not seen. If it writes the page cache, its folios still tell who dirtied
+ * them. */
 __noinline int take_stray(int slot, __u64 address, __u32 bytes)
 {
 	struct work *work = io_work_at(slot);
@@ -228,7 +230,9 @@ static __always_inline bool begin(struct work *work, struct gendisk *disk, __u32
 	work->piece_origin = ORIGIN_NONE;
 	work->cursor.left = 0;
 	work->bio = work->start_ns = 0;
-	event->header = (struct io_header){ .time_ns = bpf_ktime_get_ns(), .flags = IO_FIRST_PIECE, .status = status };
+	event->header = (struct io_header){ .time_ns = bpf_ktime_get_ns(),
+					    .flags = IO_FIRST_PIECE,
+					    .status = status };
 	if (config.watch_count) {
 		watch = disk_watch(disk, partition);
 		if (watch >= IO_DEVICES_MAX)
@@ -280,7 +284,8 @@ static __always_inline void take_empty(int slot, struct work *work, struct bio *
 	struct io_flight *flight = bpf_map_lookup_elem(&io_flights, &key);
 
 	work->bio = 0;
-	if (flight && (!flight->size || flight->flags & FLIGHT_DEFERRED) && take_whole(slot, key, bio->bi_opf))
+	if (flight && (!flight->size || flight->flags & FLIGHT_DEFERRED) &&
+	    take_whole(slot, key, bio->bi_opf))
 		return;
 	if (!bio->bi_io_vec)
 		take_stray(slot, key, 0);
@@ -295,7 +300,8 @@ int BPF_PROG(io_request_done, struct request *request, int status, __u32 bytes)
 	struct work *work;
 	int slot;
 
-	/* The block layer's own flush request has no bio. The requests that asked for it complete after it. */
+	/* The block layer's own flush request has no bio. The requests that asked for it complete after it.
+	 */
 	if (!bio || !disk || (request->cmd_flags & REQ_OP_MASK) >= REQ_OP_DRIVER || !disk_followed(disk))
 		return 0;
 	if (request->rq_flags & config.flush_sequence && bytes && defer(key, bytes, status))
@@ -345,8 +351,8 @@ int BPF_PROG(io_bio_done, struct request_queue *queue, struct bio *bio)
 	work->event.header.flags |= IO_ENDS_REQUEST;
 	work->left = 0;
 	/* A split is reported with the bio that it is chained to. */
-	if (!take_whole(slot, key, bio->bi_opf) && !flight_holding(parent, (__u64)bio->bi_io_vec, work->disk,
-								   bio->bi_iter.bi_sector)) {
+	if (!take_whole(slot, key, bio->bi_opf) &&
+	    !flight_holding(parent, (__u64)bio->bi_io_vec, work->disk, bio->bi_iter.bi_sector)) {
 		work->left = bio->bi_iter.bi_size;
 		work->sector = bio->bi_iter.bi_sector;
 		work->event.header.op = classify(bio->bi_opf, work->left);

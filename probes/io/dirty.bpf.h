@@ -320,19 +320,22 @@ static __always_inline __u32 last_writer(__u64 mapping)
 	return file ? file->last : ORIGIN_UNKNOWN;
 }
 
-/* To write a file back the flusher allocates blocks, reads bitmaps and fills the journal: all for the writer. */
-SEC("tp_btf/writeback_single_inode_start")
-int BPF_PROG(io_flush_begin, struct inode___io *inode)
-{
-	if (in_kernel_thread() && inode_followed(inode))
-		role_begin(&(struct role){ .kind = ROLE_FLUSHER, .origin = last_writer((__u64)inode->i_mapping) });
-	return 0;
-}
-
+/* First, so that it is attached first and no role is left without its end. */
 SEC("tp_btf/writeback_single_inode")
 int BPF_PROG(io_flush_end, struct inode___io *inode)
 {
 	if (in_kernel_thread() && inode_followed(inode))
 		role_end();
+	return 0;
+}
+
+/* To write a file back the flusher allocates blocks, reads bitmaps and fills the journal: all for the writer.
+ */
+SEC("tp_btf/writeback_single_inode_start")
+int BPF_PROG(io_flush_begin, struct inode___io *inode)
+{
+	if (in_kernel_thread() && inode_followed(inode))
+		role_begin(&(struct role){ .kind = ROLE_FLUSHER,
+					   .origin = last_writer((__u64)inode->i_mapping) });
 	return 0;
 }

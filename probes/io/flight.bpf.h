@@ -34,7 +34,7 @@ struct work {
 	struct io_flight flight;
 	struct cursor cursor;
 	/* The rest is for completion. */
-	__u64 bio;    /* the next one */
+	__u64 bio; /* the next one */
 	__u64 disk;
 	__u64 start_ns; /* of the request */
 	__u64 sector;	/* of the next piece */
@@ -113,8 +113,8 @@ __noinline __u32 next_folio(int slot)
 		return bytes;
 	file = bpf_map_lookup_elem(&io_files, &cursor->mapping);
 	if (file) {
-		cursor->origin =
-			folio_dirtier(file, cursor->mapping, folio.head, !(folio.flags & PAGE_FLAG(writeback)));
+		cursor->origin = folio_dirtier(file, cursor->mapping, folio.head,
+					       !(folio.flags & PAGE_FLAG(writeback)));
 		cursor->file = file->path;
 	}
 	return bytes;

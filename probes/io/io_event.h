@@ -80,7 +80,7 @@ struct io_header {
 
 #define IO_HAS_ORIGIN 1
 #define IO_HAS_DURATION 2
-#define IO_FIRST_PIECE 4 /* the first event of this completion */
+#define IO_FIRST_PIECE 4  /* the first event of this completion */
 #define IO_ENDS_REQUEST 8 /* not a partial completion */
 
 /* The part of a completed request that has one origin and file. The daemon gets IO_COMPLETION_BRIEF bytes. */
@@ -102,7 +102,7 @@ struct io_path_note {
 	struct io_header header;
 	__u64 id;
 	__u64 whole;
-	char names[]; /* for path_put_names() */
+	/* The names follow, as path_put_names() takes them. */
 };
 
 /* The kernel's struct bpf_stack_build_id. */

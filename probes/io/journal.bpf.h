@@ -2,9 +2,9 @@
  * Who filled ext4's journal and XFS's log, and who changed XFS's metadata. ext4's metadata needs no more:
  * the commit dirties it in the page cache, on behalf of the transaction's contributors.
  *
- * These filesystems may be modules, which load at any time and on some kernels have no BTF. So the programs are
- * raw tracepoints that read a few fields by offset; each has been where it is since before 5.10. Work that XFS
- * finishes on its own threads, such as freeing a deleted file, goes to whoever last filled the log.
+ * These filesystems may be modules, which load at any time and on some kernels have no BTF. So the programs
+ * are raw tracepoints that read a few fields by offset; each has been where it is since before 5.10. Work
+ * that XFS finishes on its own threads, such as freeing a deleted file, goes to whoever last filled the log.
  */
 #pragma once
 
@@ -81,9 +81,9 @@ int io_ext4_done(struct bpf_raw_tracepoint_args *ctx)
 
 /* ---- XFS ---- */
 
-#define XLOG_TARGET 24	     /* offsetof(struct xlog, l_targ) */
-#define XFS_TARGET_BDEV 8    /* offsetof(struct xfs_buftarg, bt_bdev) on 5.10; bt_dev comes first */
-#define XLOG_TICKET_SPACE 32 /* offsetof(struct xlog_ticket, t_curr_res); t_unit_res follows */
+#define XLOG_TARGET 24	      /* offsetof(struct xlog, l_targ) */
+#define XFS_TARGET_BDEV 8     /* offsetof(struct xfs_buftarg, bt_bdev) on 5.10; bt_dev comes first */
+#define XLOG_TICKET_SPACE 32  /* offsetof(struct xlog_ticket, t_curr_res); t_unit_res follows */
 #define XFS_LOG_ITEM_SIZE 144 /* until 6.0; then 8 more */
 
 /* XFS has two pools: what is still to be logged, and all that was logged of late. */

@@ -1,6 +1,7 @@
 /*
  * The kernel types that only the io set reads, and accessors that hide how they differ between kernels.
- * An accessor that takes a typed pointer needs one from a tracepoint; one that takes an address works anywhere.
+ * An accessor that takes a typed pointer needs one from a tracepoint; one that takes an address works
+ * anywhere.
  */
 #pragma once
 
@@ -186,7 +187,6 @@ enum req_flag_bits {
 #define PF_KTHREAD 0x200000
 
 #define S_IFMT 0170000
-#define S_IFSOCK 0140000
 #define S_IFBLK 0060000
 
 #define BDEVFS_MAGIC 0x62646576
@@ -205,7 +205,8 @@ static __always_inline __u64 word_at(__u64 address)
 	return word;
 }
 
-/* The verifier refuses arithmetic on a typed pointer, and lets go of its type only through a call or a map. */
+/* The verifier refuses arithmetic on a typed pointer, and lets go of its type only through a call or a map.
+ */
 #define ADDRESS_ARGUMENT(ctx, n) word_at((__u64)(ctx) + 8 * (n))
 
 static __always_inline __u64 mix(__u64 hash, __u64 word)

@@ -1,7 +1,8 @@
 /*
  * Paths and call stacks, for `sonde trace` only. Each is taken while its process runs, sent to user space
  * once, and from then on carried as an id. A path is the one that the origin saw at the time; when the origin
- * has the file neither open nor mapped, and it is not on the origin's root filesystem, the mount point is missing.
+ * has the file neither open nor mapped, and it is not on the origin's root filesystem, the mount point is
+ * missing.
  */
 #pragma once
 
@@ -136,7 +137,8 @@ __noinline __u64 note_path(__u64 mapping, __u64 open_file)
 	if (!file)
 		file = find_open_file(slot, room);
 	if (file) {
-		path_walk_start(&room->walk, BPF_CORE_READ(file, f_path.dentry), BPF_CORE_READ(file, f_path.mnt));
+		path_walk_start(&room->walk, BPF_CORE_READ(file, f_path.dentry),
+				BPF_CORE_READ(file, f_path.mnt));
 	} else if (dentry) {
 		struct dentry___io *top = (struct dentry___io *)BPF_CORE_READ(root, mnt_root);
 		bool on_root = BPF_CORE_READ(top, d_sb) == BPF_CORE_READ(inode, i_sb);

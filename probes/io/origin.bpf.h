@@ -78,7 +78,8 @@ __noinline __u32 current_origin(__u64 stack)
 		entry.origin.stack = stack;
 		entry.origin.syscall = current_syscall();
 #pragma unroll
-		for (__u32 i = __builtin_offsetof(struct io_origin, task.pid) / 8; i < sizeof(entry.origin) / 8; i++)
+		for (__u32 i = __builtin_offsetof(struct io_origin, task.pid) / 8;
+		     i < sizeof(entry.origin) / 8; i++)
 			hash = mix(hash, words[i]);
 	}
 

@@ -1,6 +1,7 @@
 /*
  * Dividing writes that many processes caused together, such as a journal commit, in proportion to what each
- * put in. Every bio goes whole to one contributor, so the proportions hold over many bios rather than in each.
+ * put in. Every bio goes whole to one contributor, so the proportions hold over many bios rather than in
+ * each.
  */
 #pragma once
 

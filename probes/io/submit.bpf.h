@@ -76,7 +76,8 @@ __noinline int inherit(int slot, __u64 bio)
 	} else {
 		/* dm-crypt writes from pages of its own. Any other bi_private leads to no bio in flight. */
 		bio = word_at((__u64)BPF_CORE_READ((struct bio *)bio, bi_private) + DM_CRYPT_BASE_BIO);
-		above = flight_with_vectors((__u64)BPF_CORE_READ((struct bio *)bio, bi_io_vec), work->flight.disk);
+		above = flight_with_vectors((__u64)BPF_CORE_READ((struct bio *)bio, bi_io_vec),
+					    work->flight.disk);
 		if (!above)
 			return 0;
 	}
@@ -102,7 +103,8 @@ static __always_inline struct file *direct_file(__u64 bio, __u64 disk)
 	struct file___io *file = (struct file___io *)word_at(word_at(private));
 	struct inode___io *inode = cache_inode((__u64)BPF_CORE_READ(file, f_mapping));
 
-	return inode && (__u64)BPF_CORE_READ(inode, i_sb, s_bdev, bd_disk) == disk ? (struct file *)file : NULL;
+	return inode && (__u64)BPF_CORE_READ(inode, i_sb, s_bdev, bd_disk) == disk ? (struct file *)file
+										   : NULL;
 }
 
 /* The file that the current call names, if it is one of those that take a descriptor first. */
@@ -221,7 +223,8 @@ static __always_inline enum io_cause own_cause(struct bio *bio, __u32 flags)
 	if (flags & REQ_SWAP)
 		return IO_SWAP;
 	if ((flags & REQ_OP_MASK) == REQ_OP_READ) {
-		/* Reads from swap have no flag. The buffer of a direct read is such memory too, but up to date. */
+		/* Reads from swap have no flag. The buffer of a direct read is such memory too, but up to
+		 * date. */
 		__u64 page = *(__u64 *)bio->bi_io_vec->bv_page;
 
 		if ((page & (PAGE_FLAG(swapbacked) | PAGE_FLAG(uptodate))) == PAGE_FLAG(swapbacked))
@@ -284,7 +287,8 @@ static __always_inline int on_queue(void *ctx, struct bio *bio, __u64 address)
 
 	flight->start_ns = bpf_ktime_get_ns();
 	if (bpf_map_update_elem(&io_flights, &address, flight, BPF_ANY) ||
-	    (flight->flags & FLIGHT_ALIASED && bpf_map_update_elem(&io_flights, &flight->vectors, flight, BPF_ANY)))
+	    (flight->flags & FLIGHT_ALIASED &&
+	     bpf_map_update_elem(&io_flights, &flight->vectors, flight, BPF_ANY)))
 		sonde_lose(LOSS_MAP_FULL);
 	io_work_release(slot);
 	return 0;

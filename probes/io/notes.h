@@ -1,0 +1,25 @@
+/* The paths and call stacks that the kernel has sent, by id. The one unused for longest makes room. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define IO_NOTES_MAX 65536
+#define IO_NOTE_BYTES_MAX (32U << 20)
+
+struct io_note {
+	const char *const *lines; /* a path is one line */
+	size_t count;
+};
+
+struct io_notes;
+
+/* `forget` is told of each note that is dropped for room. */
+struct io_notes *io_notes_new(void (*forget)(void *user, uint64_t id), void *user);
+void io_notes_free(struct io_notes *notes);
+
+/* Copies `text`, in which each line has its terminator. A known id is replaced. */
+void io_notes_put(struct io_notes *notes, uint64_t id, const char *text, size_t size);
+
+/* NULL if it is not known. Valid until the next io_notes_put(). */
+const struct io_note *io_notes_find(struct io_notes *notes, uint64_t id);

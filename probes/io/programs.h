@@ -1,0 +1,22 @@
+/* The io set's BPF object: choosing programs for this kernel, sizing its tables, and its upkeep. */
+#pragma once
+
+#include "probes/probe_set.h"
+
+struct io_programs;
+
+/* Helper thread. It has called probe_fail() if it fails; free the result even then. */
+int io_programs_load(struct probe *probe, struct io_programs **ret);
+void io_programs_free(struct io_programs *programs);
+
+/*
+ * Catches up with the machine: attaches to filesystem modules that have loaded since, follows devices that
+ * have come or gone, and reports both as targets. Call it often; it does so at most ten times a second.
+ */
+void io_programs_refresh(struct probe *probe, struct io_programs *programs, uint64_t now_ns);
+
+/* Removes the bios whose completion the kernel did not let us see. Call it often; it acts once a minute. */
+void io_programs_sweep(struct probe *probe, struct io_programs *programs, uint64_t now_ns);
+
+/* Has the kernel send this path or stack again when it next meets it. */
+void io_programs_forget_note(void *programs, uint64_t id);

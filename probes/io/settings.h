@@ -1,0 +1,25 @@
+/* The [io] section, and the set's options of `sonde trace`. */
+#pragma once
+
+#include "config/setting.h"
+
+struct io_settings {
+	struct string_list devices;
+	struct buckets buckets;
+	uint64_t tracked_origins;
+	uint64_t tracked_files;
+	uint64_t tracked_ranges;
+	uint64_t tracked_bios;
+
+	struct string_list traced_devices; /* in place of `devices` */
+	char *sectors;
+	bool stack;
+	bool top;
+	bool peer;
+};
+
+extern const struct setting io_settings_table[];
+extern const struct setting io_trace_options[];
+
+/* Reads "FROM-TO", both included, or a single sector. */
+bool io_parse_sectors(const char *text, uint64_t *first, uint64_t *last);
