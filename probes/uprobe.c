@@ -46,27 +46,28 @@ int uprobe_locate(struct elf_file *file, const char *function, unsigned argument
 	return 0;
 }
 
-static int attach(const struct bpf_program *program, int fd, uint64_t offset, bool on_return,
-		  struct bpf_link **ret)
+int uprobe_attach_to(pid_t pid, const struct bpf_program *program, int fd, const struct uprobe_site *site,
+		     bool on_return, struct bpf_link **ret)
 {
+	/* A return probe swaps the word at the stack pointer: the return address only at the entry. */
+	uint64_t offset = on_return ? site->entry : site->offset;
 	char path[32];
 
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
-	*ret = bpf_program__attach_uprobe(program, on_return, -1, path, offset);
+	*ret = bpf_program__attach_uprobe(program, on_return, pid, path, offset);
 	return *ret ? 0 : -errno;
 }
 
 int uprobe_attach(const struct bpf_program *program, int fd, const struct uprobe_site *site,
 		  struct bpf_link **ret)
 {
-	return attach(program, fd, site->offset, false, ret);
+	return uprobe_attach_to(-1, program, fd, site, false, ret);
 }
 
-/* A return probe swaps the word at the stack pointer, which is the return address only at the entry. */
 int uprobe_attach_return(const struct bpf_program *program, int fd, const struct uprobe_site *site,
 			 struct bpf_link **ret)
 {
-	return attach(program, fd, site->entry, true, ret);
+	return uprobe_attach_to(-1, program, fd, site, true, ret);
 }
 
 const char *uprobe_explain(int error)

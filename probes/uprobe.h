@@ -10,6 +10,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "probes/elf_file.h"
 
@@ -38,6 +39,9 @@ int uprobe_attach(const struct bpf_program *program, int fd, const struct uprobe
 		  struct bpf_link **ret);
 int uprobe_attach_return(const struct bpf_program *program, int fd, const struct uprobe_site *site,
 			 struct bpf_link **ret);
+/* Either of those for the threads of one process only, or for all if `pid` is -1. */
+int uprobe_attach_to(pid_t pid, const struct bpf_program *program, int fd, const struct uprobe_site *site,
+		     bool on_return, struct bpf_link **ret);
 
 /* The cause of a failed attach and its remedy, for a message. */
 const char *uprobe_explain(int error);

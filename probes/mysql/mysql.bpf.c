@@ -1,0 +1,349 @@
+/*
+ * Finds MySQL connections among all stream sockets by what they carry, and sends each command's text and
+ * outcome. Plain text is read at the exit of the read and write syscalls, and TLS at the return of OpenSSL's
+ * functions. Rows, bound parameters and credentials are never sent.
+ *
+ * It is blind to compressed connections, to other TLS libraries, and to what probes/sockets cannot see.
+ */
+#include "probes/mysql/connections.bpf.h"
+
+/* An encrypted connection is given up as undecoded after this long, and this many calls, with no plain text. */
+#define TLS_PATIENCE_NS 2000000000ULL
+#define TLS_PATIENCE_CALLS 4
+
+static __always_inline bool task_is_watched(void)
+{
+	return sonde_in_scope() && (!sonde.filter.pid || sonde_current_pid() == sonde.filter.pid);
+}
+
+/* Makes the mark this socket's. Unix sockets have no close tracepoint, so this is where reuse is noticed. */
+static __always_inline void mark_refresh(struct socket_mark *mark, const struct socket_id *id)
+{
+	const struct connection *connection;
+
+	if (!socket_mark_claim(mark, id))
+		return;
+	connection = bpf_map_lookup_elem(&mysql_connections, &id->inode);
+	if (!connection)
+		return;
+	if (connection->number != id->number) {
+		connection_end(id->inode);
+		return;
+	}
+	mark->class = SOCKET_FOLLOWED;
+	mark->encrypted = connection->conversation.encrypted;
+}
+
+/* Looks at the start of a turn, and makes an entry for the socket if MySQL could begin that way. */
+__noinline int mysql_classify(__u32 slot)
+{
+	struct work *work = mysql_work_at(slot);
+	__u8 bytes[8] = { 0 };
+	struct socket_mark *mark;
+	struct framer *f;
+	__u64 size;
+
+	if (!work)
+		return false;
+	f = &work->framer;
+	mark = socket_mark_at(&work->socket);
+	work->cursor = work->transfer;
+	if (!mark || !framer_next_segment(slot))
+		return false;
+	size = f->left;
+	barrier_var(size);
+	if (size > FRAMER_OPENING)
+		size = FRAMER_OPENING;
+	if (framer_read(bytes, size, f->address))
+		goto miss;
+	if (!mark->encrypted && tls_is_record(bytes, size)) {
+		socket_mark_encrypted(mark);
+		tls_touch(&work->socket);
+		return false;
+	}
+	if (!framer_may_begin(bytes, size))
+		goto miss;
+	if (!socket_is_stream(&work->socket)) {
+		mark->class = SOCKET_OTHER;
+		return false;
+	}
+	__builtin_memset(&work->fresh, 0, sizeof(work->fresh));
+	work->fresh.number = work->socket.number;
+	framer_begin(&work->fresh.conversation, work->transfer.inbound, mark->encrypted);
+	if (!bpf_map_update_elem(&mysql_connections, &work->socket.inode, &work->fresh, BPF_ANY)) {
+		mark->class = SOCKET_FOLLOWED;
+		return true;
+	}
+	/* This turn is not held against it, so it is joined once there is room. */
+	sonde_lose(LOSS_MAP_FULL);
+	mark->class = SOCKET_UNDECIDED;
+	mark->inbound = work->transfer.inbound;
+	return false;
+miss:
+	socket_mark_miss(mark, work->transfer.inbound);
+	return false;
+}
+
+/* Leaves the number of the statement that this server thread now runs, or 0, for the io set to find. */
+static __always_inline void note_statement(struct work *work, struct connection *connection, __u32 slot)
+{
+	struct framer_conversation *c = &work->framer.conversation;
+	struct thread_context *context;
+	__u64 statement = 0;
+
+	if (c->waiting && mysql_causes_io(answered_command(c)))
+		statement = mysql_sequence(work->socket.number, c->serial);
+	if (statement == connection->statement)
+		return;
+	connection->statement = statement;
+	context = statement ? context_get() : context_find();
+	if (context)
+		context->statement = statement;
+	if (statement && sonde.tracing) {
+		framer_describe_command(&work->framer);
+		framer_send_command(slot, MYSQL_STARTED);
+	}
+}
+
+/* Runs the framer. Returns true if the socket was dropped at the start of a turn, which may begin anew. */
+__noinline int mysql_follow(__u32 slot)
+{
+	struct work *work = mysql_work_at(slot);
+	struct connection *connection;
+	struct socket_mark *mark;
+	struct framer *f;
+	bool turn;
+
+	if (!work)
+		return false;
+	f = &work->framer;
+	mark = socket_mark_at(&work->socket);
+	connection = connection_find(&work->socket);
+	if (!mark)
+		return false;
+	if (!connection) {
+		mark->class = SOCKET_UNSEEN;
+		return true;
+	}
+	if (work->session.ssl && work->session.ssl != connection->session.ssl) {
+		if (connection->session.ssl)
+			tls_unbind(&connection->session, &work->socket);
+		connection->session = work->session;
+		tls_bind(&work->session, &work->socket);
+	}
+	if ((mysql_sides & MYSQL_CLIENT) && !work->transfer.inbound && !work->session.ssl)
+		f->entered_ns = connection->write_entered_ns;
+
+	/* Global functions cannot take a pointer on Linux 5.10, so the framer works on a copy. */
+	f->conversation = connection->conversation;
+	f->inbound = work->transfer.inbound;
+	f->left = 0;
+	f->last_segment = false;
+	f->sides = mysql_sides;
+	f->text_limit = mysql_text_limit;
+	f->wants_messages = mysql_wants_messages;
+	f->gap = connection->epoch != mysql_epoch;
+	work->cursor = work->transfer;
+	work->announced = connection->announced;
+	turn = f->conversation.inbound != f->inbound;
+	framer_feed(f, slot);
+	if ((mysql_sides & MYSQL_SERVER) && !f->conversation.client && (connection->statement || context_wanted()))
+		note_statement(work, connection, slot);
+	if (connection->number != work->socket.number)
+		return false;
+	if (!f->gap)
+		connection->epoch = mysql_epoch;
+	connection->write_entered_ns = 0;
+	connection->announced = work->announced;
+	connection->conversation = f->conversation;
+
+	if (f->verdict == VERDICT_FOLLOW) {
+		if (f->conversation.encrypted && !mark->encrypted) {
+			mark->encrypted = true;
+			connection->tls_started_ns = f->now_ns;
+		}
+		return false;
+	}
+	connection_end(work->socket.inode);
+	if (f->verdict == VERDICT_FINISHED) {
+		mark->class = SOCKET_OTHER;
+		return false;
+	}
+	socket_mark_miss(mark, turn ? !f->inbound : f->inbound);
+	return turn && mark->class != SOCKET_OTHER;
+}
+
+static __always_inline void take_bytes(const struct socket_mark *mark, const struct socket_id *id,
+				       const struct transfer *transfer, const struct tls_call *call)
+{
+	bool followed = mark->class == SOCKET_FOLLOWED;
+	struct work *work;
+	int slot;
+
+	if (!followed && !socket_mark_is_turn(mark, transfer->inbound))
+		return;
+	slot = mysql_work_claim();
+	work = mysql_work_at(slot);
+	if (!work) {
+		mysql_epoch++;
+		return;
+	}
+	work->socket = *id;
+	work->transfer = *transfer;
+	work->session.ssl = 0;
+	work->framer.entered_ns = 0;
+	if (call) {
+		work->session = call->session;
+		work->framer.entered_ns = call->entered_ns;
+	}
+	if ((!followed || mysql_follow(slot)) && mysql_classify(slot))
+		mysql_follow(slot);
+	mysql_work_release(slot);
+}
+
+/* Encrypted bytes passed outside any probed function. The handshake always does. */
+__noinline int mysql_note_unseen(__u64 inode, __u32 number)
+{
+	struct socket_id id = { .inode = inode, .number = number };
+	struct connection *connection = connection_find(&id);
+	struct mysql_notice notice;
+	__u64 now_ns;
+
+	if (!connection || connection->conversation.counted || !connection->conversation.known)
+		return 0;
+	now_ns = bpf_ktime_get_ns();
+	if (now_ns - connection->tls_started_ns < TLS_PATIENCE_NS || connection->unseen_calls > TLS_PATIENCE_CALLS ||
+	    connection->unseen_calls++ < TLS_PATIENCE_CALLS)
+		return 0;
+	__builtin_memset(&notice, 0, sizeof(notice));
+	describe(&notice.event, number, &connection->conversation, MYSQL_TLS_UNSEEN, now_ns);
+	sonde_identify(&notice.task);
+	socket_read_peer(&id, &notice.peer);
+	return sonde_submit(&notice, sizeof(notice));
+}
+
+__noinline int mysql_note_eof(__u64 inode, __u32 number)
+{
+	struct socket_id id = { .inode = inode, .number = number };
+	struct connection *connection = connection_find(&id);
+	struct socket_mark *mark = socket_mark_at(&id);
+
+	if (!connection || !mark || !socket_peer_is_done(&id))
+		return 0;
+	/* A client that has shut down its half can still be answered. */
+	if (!connection->conversation.client && connection->conversation.waiting)
+		return 0;
+	mark->class = SOCKET_OTHER;
+	return connection_end(inode);
+}
+
+/* A server listens after its libraries are loaded and before its first client, so it is the time to attach. */
+__noinline int mysql_note_listener(void)
+{
+	struct mysql_notice notice;
+
+	__builtin_memset(&notice, 0, sizeof(notice));
+	sonde_identify(&notice.task);
+	if (!mysql_is_server_name(notice.task.comm))
+		return 0;
+	notice.event.time_ns = bpf_ktime_get_ns();
+	notice.event.kind = MYSQL_LISTENING;
+	notice.event.side = MYSQL_SERVER;
+	return sonde_submit_urgent(&notice, sizeof(notice));
+}
+
+SYSCALL_PROGRAM(mysql_syscall)
+{
+	__u32 key = syscall_number(regs);
+	struct transfer transfer;
+	struct socket_mark *mark;
+	struct socket_id id;
+
+	if (result < 0 || !task_is_watched())
+		return 0;
+	if (key == SYSCALL_LISTEN)
+		return mysql_note_listener() & 0;
+	if (!socket_identify(syscall_argument(regs, 0, 0), &id))
+		return 0;
+	mark = socket_mark_at(&id);
+	if (!mark || (mark->number == id.number && mark->class == SOCKET_OTHER))
+		return 0;
+	mark_refresh(mark, &id);
+	if (!transfer_from_syscall(&transfer, regs, key, result))
+		return 0;
+	if (!result) {
+		if (transfer.inbound && mark->class == SOCKET_FOLLOWED)
+			mysql_note_eof(id.inode, id.number);
+	} else if (!mark->encrypted) {
+		take_bytes(mark, &id, &transfer, NULL);
+	} else if (!tls_touch(&id) && mark->class == SOCKET_FOLLOWED) {
+		mysql_note_unseen(id.inode, id.number);
+	}
+	return 0;
+}
+
+/*
+ * Loaded only for the client side. A write wakes the server, which may take the CPU and answer before the
+ * write returns, so a client's clock has to start here.
+ */
+SEC("tp_btf/sys_enter")
+int BPF_PROG(mysql_write_begins, struct pt_regs *regs, long number)
+{
+	struct connection *connection;
+	struct socket_mark *mark;
+	struct socket_id id;
+
+	if (!syscall_writes(number) || !task_is_watched() || !socket_identify(syscall_argument(regs, 0, 0), &id))
+		return 0;
+	mark = socket_mark_at(&id);
+	if (!mark || mark->class != SOCKET_FOLLOWED || mark->encrypted)
+		return 0;
+	connection = connection_find(&id);
+	if (connection && connection->conversation.client)
+		connection->write_entered_ns = bpf_ktime_get_ns();
+	return 0;
+}
+
+SEC("uretprobe")
+int tls_return(struct pt_regs *regs)
+{
+	struct transfer transfer;
+	struct socket_mark *mark;
+	struct tls_call call;
+
+	if (!tls_leave(regs, &call, &transfer))
+		return 0;
+	mark = socket_mark_at(&call.socket);
+	if (!mark)
+		return 0;
+	mark_refresh(mark, &call.socket);
+	if (mark->encrypted && mark->class != SOCKET_OTHER)
+		take_bytes(mark, &call.socket, &transfer, &call);
+	return 0;
+}
+
+__noinline int mysql_sweep_one(__u64 inode)
+{
+	const struct connection *connection = bpf_map_lookup_elem(&mysql_connections, &inode);
+	struct socket_id id = { .inode = inode };
+
+	if (!connection)
+		return 0;
+	id.number = connection->number;
+	if (socket_is_open(&id))
+		return 1;
+	connection_end(inode);
+	return 0;
+}
+
+/* Never attached: user space runs it on keys of the table. Returns how many of them are still open. */
+SEC("raw_tp")
+int mysql_sweep(struct bpf_raw_tracepoint_args *context)
+{
+	int open = 0;
+
+#pragma unroll
+	for (int i = 0; i < MYSQL_SWEEP_BATCH; i++)
+		open += mysql_sweep_one(context->args[i]);
+	return open;
+}

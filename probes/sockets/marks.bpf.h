@@ -1,0 +1,76 @@
+/*
+ * Remembers how far the classification of each socket has come, so that a socket of another protocol costs
+ * one look-up in an array.
+ *
+ * The array is a cache: nothing is ever allocated, swept or full. Sockets are numbered in sequence, so two
+ * share a place only if they were opened SOCKET_MARKS sockets apart, and then they are classified again.
+ */
+#pragma once
+
+#include "probes/sockets/socket.bpf.h"
+
+#define SOCKET_MARKS 32768
+
+/*
+ * A protocol shows itself at the start of a turn, when the bytes change direction. A socket that was open
+ * before sonde started may be in a login or a reply, so it has several turns to do so.
+ */
+#define SOCKET_TURNS 12
+
+enum socket_class {
+	SOCKET_UNSEEN,
+	SOCKET_UNDECIDED,
+	SOCKET_FOLLOWED, /* the protocol's own table has an entry for it */
+	SOCKET_OTHER,
+};
+
+struct socket_mark {
+	__u32 number;
+	__u8 class;
+	__u8 turns;	/* that showed nothing */
+	__u8 inbound;	/* the direction of the last of them */
+	__u8 encrypted; /* its syscalls carry TLS; only the plain text is classified */
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, SOCKET_MARKS);
+	__type(key, __u32);
+	__type(value, struct socket_mark);
+} socket_marks SEC(".maps");
+
+/* The socket's place, which holds another socket's mark until socket_mark_claim(). */
+static __always_inline struct socket_mark *socket_mark_at(const struct socket_id *id)
+{
+	__u32 index = id->number % SOCKET_MARKS;
+
+	return bpf_map_lookup_elem(&socket_marks, &index);
+}
+
+/* Returns whether the place had to be taken over. */
+static __always_inline bool socket_mark_claim(struct socket_mark *mark, const struct socket_id *id)
+{
+	if (mark->number == id->number)
+		return false;
+	*mark = (struct socket_mark){ .number = id->number };
+	return true;
+}
+
+static __always_inline bool socket_mark_is_turn(const struct socket_mark *mark, bool inbound)
+{
+	return mark->class != SOCKET_UNDECIDED || mark->inbound != inbound;
+}
+
+static __always_inline void socket_mark_miss(struct socket_mark *mark, bool inbound)
+{
+	mark->inbound = inbound;
+	mark->class = ++mark->turns < SOCKET_TURNS ? SOCKET_UNDECIDED : SOCKET_OTHER;
+}
+
+/* Classification starts again, on what OpenSSL decrypts. */
+static __always_inline void socket_mark_encrypted(struct socket_mark *mark)
+{
+	mark->class = SOCKET_UNSEEN;
+	mark->turns = 0;
+	mark->encrypted = 1;
+}

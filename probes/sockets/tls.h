@@ -1,0 +1,40 @@
+/*
+ * Puts the programs of tls.bpf.h on the OpenSSL that a process has loaded, for that process alone, and takes
+ * them off when it ends. Each process is one of the set's targets. It knows no protocol.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "probes/probe_set.h"
+
+/* Processes that are remembered at once, and those of them that may have probes. */
+#define TLS_PROCESSES_MAX 192
+#define TLS_PROBED_MAX 32
+
+struct tls_programs {
+	const struct bpf_program *read, *write, *read_ex, *write_ex;
+	const struct bpf_program *leave;
+};
+
+enum tls_urgency {
+	TLS_IF_IT_STAYS, /* at the next tick, which spares short-lived clients; a target only if it has OpenSSL */
+	TLS_NOW,
+	TLS_IN_USE, /* now, and it is a failure if it has no OpenSSL */
+};
+
+struct tls_watcher;
+
+/* Any thread. `on_failure` is told of processes that use TLS and cannot be probed. */
+struct tls_watcher *tls_watcher_new(struct probe *probe, const struct tls_programs *programs,
+				    void (*on_failure)(struct probe *probe, pid_t pid));
+/* Helper thread, once the set's jobs are done. */
+void tls_watcher_free(struct tls_watcher *watcher);
+
+/* Probes a library in every process that uses it, from the process's start. */
+int tls_watch_library(struct tls_watcher *watcher, const char *path);
+
+/* Cheap to repeat. */
+void tls_watch_process(struct tls_watcher *watcher, pid_t pid, const char *name, enum tls_urgency urgency);
+
+void tls_watcher_tick(struct tls_watcher *watcher);
