@@ -409,6 +409,14 @@ FRAMER_INLINE bool framer_run(__u32 slot)
 	return true;
 }
 
+/* Whether the client's turn ended with a whole command. */
+FRAMER_INLINE bool framer_awaits_reply(const struct framer_conversation *c)
+{
+	const struct framer_stream *s = &c->streams[FRAMER_REQUEST];
+
+	return c->waiting && s->stage == STAGE_HEADER && !s->header_bytes && !s->continued;
+}
+
 /* Follows the conversation through the bytes of one read or write, and sets `verdict`. */
 FRAMER_INLINE void framer_feed(struct framer *f, __u32 slot)
 {
@@ -435,6 +443,11 @@ FRAMER_INLINE void framer_feed(struct framer *f, __u32 slot)
 		if (!turn || f->direction != FRAMER_REQUEST)
 			return;
 		c->phase = PHASE_COMMANDS;
+	}
+	if (!c->proven && c->phase == PHASE_COMMANDS && f->direction == FRAMER_REPLY &&
+	    !framer_awaits_reply(c)) {
+		framer_reject(slot);
+		return;
 	}
 	/* The client speaks again, so the reply whose end was not found is over. */
 	if (c->expect == EXPECT_TAIL && f->direction == FRAMER_REQUEST)

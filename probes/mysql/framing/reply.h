@@ -35,7 +35,6 @@ FRAMER_INLINE int reply_header(struct framer *f, __u32 slot)
 {
 	struct framer_conversation *c = &f->conversation;
 	struct framer_stream *s = &c->streams[FRAMER_REPLY];
-	const struct framer_stream *request = &c->streams[FRAMER_REQUEST];
 	bool early = false;
 
 	if (c->stray_eof) {
@@ -48,8 +47,6 @@ FRAMER_INLINE int reply_header(struct framer *f, __u32 slot)
 		}
 		c->stray_eof = 0;
 	}
-	if (!c->proven && (request->stage != STAGE_HEADER || request->header_bytes || request->continued))
-		return framer_reject(slot);
 	if (!c->waiting && !c->untracked) {
 		if (!c->receiving)
 			return framer_reject(slot);
@@ -105,6 +102,14 @@ FRAMER_INLINE bool may_be_prepared(const struct framer_stream *s)
 	return s->head[0] == MYSQL_OK && s->length >= MYSQL_PREPARED_SIZE && !s->head[9];
 }
 
+/* The status, and then the number of warnings, follow the affected rows and the last insert id. */
+FRAMER_INLINE __u32 ok_status_at(const struct framer_stream *s)
+{
+	__u32 id_at = 1 + lenenc_size(s->head[1]);
+
+	return id_at + lenenc_size(head_byte(s, id_at));
+}
+
 /* Takes the OK or EOF packet that ends a result. */
 FRAMER_FUNCTION int reply_result_end(__u32 slot)
 {
@@ -118,8 +123,7 @@ FRAMER_FUNCTION int reply_result_end(__u32 slot)
 	c = &f->conversation;
 	s = &c->streams[FRAMER_REPLY];
 	if (!is_old_eof(s)) {
-		status_at = 1 + lenenc_size(s->head[1]);
-		status_at += lenenc_size(head_byte(s, status_at));
+		status_at = ok_status_at(s);
 		if (s->length < MYSQL_OK_MIN || status_at + 2 > s->have)
 			return framer_reject(slot);
 		if (s->head[0] == MYSQL_OK)
@@ -209,7 +213,7 @@ FRAMER_FUNCTION int reply_result(__u32 slot)
 		return reply_prepared(c, slot);
 	/* The connection may have been joined between a PREPARE and the EXECUTE that was sent along with it. */
 	if (!c->proven && mysql_names_statement(command) && may_be_prepared(s) &&
-	    s->length <= MYSQL_PREPARED_SIZE + 1)
+	    s->length <= MYSQL_PREPARED_SIZE + 1 && s->length != ok_status_at(s) + 4)
 		return framer_reject(slot);
 	if (s->head[0] == MYSQL_OK || is_terminator(s))
 		return reply_result_end(slot);
