@@ -61,13 +61,15 @@ static void describe_digest(struct probe *probe, const char *digest, const char 
 
 	if (settings->statement_label_bytes)
 		buffer_append(&label, text, length);
-	series_set(metric_series(probe->metrics[STATEMENT_INFO], (const char *[]){ digest, buffer_string(&label) }),
+	series_set(metric_series(probe->metrics[STATEMENT_INFO],
+				 (const char *[]){ digest, buffer_string(&label) }),
 		   1);
 }
 
 static void count_io(void *probe, const struct join_statement *statement, const char *op, uint64_t bytes)
 {
-	series_add(probe_series(probe, STATEMENT_IO, &statement->task, (const char *[]){ statement->digest, op }),
+	series_add(probe_series(probe, STATEMENT_IO, &statement->task,
+				(const char *[]){ statement->digest, op }),
 		   bytes);
 }
 
@@ -110,8 +112,8 @@ static void drop_digest(struct probe *probe, uint64_t digest)
 }
 
 /* Weighs this run of the statement, and returns the label that it is counted under. */
-static const char *digest_label(struct probe *probe, const struct mysql_decoded *decoded, uint64_t duration_ns,
-				char label[static SQL_DIGEST_SIZE])
+static const char *digest_label(struct probe *probe, const struct mysql_decoded *decoded,
+				uint64_t duration_ns, char label[static SQL_DIGEST_SIZE])
 {
 	const struct mysql_statement *statement = decoded->statement;
 	struct mysql_state *state = probe->state;

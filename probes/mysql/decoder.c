@@ -197,7 +197,8 @@ static void take_piece(struct decoder *decoder, struct pending **place, const st
 	struct pending *grown;
 
 	/* After a lost piece, the rest could start inside a literal. */
-	if (!piece->offset || !*place || (*place)->serial != piece->serial || (*place)->length != piece->offset) {
+	if (!piece->offset || !*place || (*place)->serial != piece->serial ||
+	    (*place)->length != piece->offset) {
 		drop_pending(decoder, place);
 		if (piece->offset)
 			return;
@@ -342,7 +343,8 @@ static void take_command(struct decoder *decoder, struct connection *connection,
 	drop_pending(decoder, &connection->message);
 }
 
-static void take_notice(struct decoder *decoder, struct connection *connection, const struct mysql_notice *notice)
+static void take_notice(struct decoder *decoder, struct connection *connection,
+			const struct mysql_notice *notice)
 {
 	enum mysql_event_kind kind = notice->event.kind;
 
@@ -412,7 +414,8 @@ bool decoder_feed(struct decoder *decoder, const void *data, size_t size)
 	return event->kind == MYSQL_COMMAND;
 }
 
-const char *decoder_shape(struct decoder *decoder, const struct mysql_statement *statement, size_t *ret_length)
+const char *decoder_shape(struct decoder *decoder, const struct mysql_statement *statement,
+			  size_t *ret_length)
 {
 	if (!decoder->options.raw) {
 		*ret_length = statement->length;
@@ -427,7 +430,7 @@ void decoder_give_up_tls(struct decoder *decoder, pid_t pid)
 {
 	struct connection *connection;
 
-	DL_FOREACH(decoder->by_age, connection)
+	DL_FOREACH (decoder->by_age, connection)
 		if (connection->awaits_tls && (pid_t)connection->public.task.pid == pid)
 			count_connection(decoder, connection, false);
 }

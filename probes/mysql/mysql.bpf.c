@@ -7,7 +7,8 @@
  */
 #include "probes/mysql/connections.bpf.h"
 
-/* An encrypted connection is given up as undecoded after this long, and this many calls, with no plain text. */
+/* An encrypted connection is given up as undecoded after this long, and this many calls, with no plain text.
+ */
 #define TLS_PATIENCE_NS 2000000000ULL
 #define TLS_PATIENCE_CALLS 4
 
@@ -147,7 +148,8 @@ __noinline int mysql_follow(__u32 slot)
 	work->announced = connection->announced;
 	turn = f->conversation.inbound != f->inbound;
 	framer_feed(f, slot);
-	if ((mysql_sides & MYSQL_SERVER) && !f->conversation.client && (connection->statement || context_wanted()))
+	if ((mysql_sides & MYSQL_SERVER) && !f->conversation.client &&
+	    (connection->statement || context_wanted()))
 		note_statement(work, connection, slot);
 	if (connection->number != work->socket.number)
 		return false;
@@ -212,8 +214,8 @@ __noinline int mysql_note_unseen(__u64 inode, __u32 number)
 	if (!connection || connection->conversation.counted || !connection->conversation.known)
 		return 0;
 	now_ns = bpf_ktime_get_ns();
-	if (now_ns - connection->tls_started_ns < TLS_PATIENCE_NS || connection->unseen_calls > TLS_PATIENCE_CALLS ||
-	    connection->unseen_calls++ < TLS_PATIENCE_CALLS)
+	if (now_ns - connection->tls_started_ns < TLS_PATIENCE_NS ||
+	    connection->unseen_calls > TLS_PATIENCE_CALLS || connection->unseen_calls++ < TLS_PATIENCE_CALLS)
 		return 0;
 	__builtin_memset(&notice, 0, sizeof(notice));
 	describe(&notice.event, number, &connection->conversation, MYSQL_TLS_UNSEEN, now_ns);
@@ -237,7 +239,8 @@ __noinline int mysql_note_eof(__u64 inode, __u32 number)
 	return connection_end(inode);
 }
 
-/* A server listens after its libraries are loaded and before its first client, so it is the time to attach. */
+/* A server listens after its libraries are loaded and before its first client, so it is the time to attach.
+ */
 __noinline int mysql_note_listener(void)
 {
 	struct mysql_notice notice;
@@ -293,7 +296,8 @@ int BPF_PROG(mysql_write_begins, struct pt_regs *regs, long number)
 	struct socket_mark *mark;
 	struct socket_id id;
 
-	if (!syscall_writes(number) || !task_is_watched() || !socket_identify(syscall_argument(regs, 0, 0), &id))
+	if (!syscall_writes(number) || !task_is_watched() ||
+	    !socket_identify(syscall_argument(regs, 0, 0), &id))
 		return 0;
 	mark = socket_mark_at(&id);
 	if (!mark || mark->class != SOCKET_FOLLOWED || mark->encrypted)

@@ -18,26 +18,30 @@
 static bool check_library(const char *path, struct buffer *why)
 {
 	if (path[0] != '/')
-		buffer_puts(why, "a library is named by its full path, such as /usr/lib/x86_64-linux-gnu/libssl.so.3");
+		buffer_puts(
+			why,
+			"a library is named by its full path, such as /usr/lib/x86_64-linux-gnu/libssl.so.3");
 	return path[0] == '/';
 }
 
 #define AT(member) offsetof(struct mysql_settings, member)
 
 static const struct setting settings_table[] = {
-	{ "side", SETTING_CHOICE, AT(side), "server", "Which end of connections to watch: server, client or both.",
+	{ "side", SETTING_CHOICE, AT(side), "server",
+	  "Which end of connections to watch: server, client or both.",
 	  .choices = (const char *const[]){ "server", "client", "both", NULL } },
 	{ "max_statement_bytes", SETTING_SIZE, AT(max_statement_bytes), "4K",
 	  "How much of a statement is read; the rest is cut off.", .min = 16, .max = SQL_TEXT_MAX },
 	{ "statement_label_bytes", SETTING_SIZE, AT(statement_label_bytes), "256",
-	  "How much of a normalised statement /metrics shows; 0 keeps statement text out.", .max = SQL_TEXT_MAX },
+	  "How much of a normalised statement /metrics shows; 0 keeps statement text out.",
+	  .max = SQL_TEXT_MAX },
 	{ "max_digests", SETTING_NUMBER, AT(max_digests), "500",
 	  "Statements with series of their own; lighter ones are counted as __overflow__.", .max = 100000 },
 	{ "tls_libraries", SETTING_LIST, AT(tls_libraries), "",
 	  "Paths of libssl to probe in every process, so that a client's TLS is decoded from its first command.",
 	  .check = check_library },
-	{ "max_connections", SETTING_NUMBER, AT(max_connections), "6144", "MySQL connections followed at once.",
-	  .min = 1, .max = 1000000 },
+	{ "max_connections", SETTING_NUMBER, AT(max_connections), "6144",
+	  "MySQL connections followed at once.", .min = 1, .max = 1000000 },
 	{ "max_prepared_statements", SETTING_NUMBER, AT(max_prepared_statements), "16384",
 	  "Prepared statements whose text is kept, over all connections.", .max = 4000000 },
 	{ "buckets", SETTING_BUCKETS, AT(buckets),
@@ -84,7 +88,8 @@ static void on_process(void *user, const struct task_id *task, enum mysql_side s
 	enum tls_urgency urgency = side == MYSQL_SERVER ? TLS_NOW : TLS_IF_IT_STAYS;
 
 	if (task->pid)
-		tls_watch_process(state->tls, (pid_t)task->pid, task->comm, starts_tls ? TLS_IN_USE : urgency);
+		tls_watch_process(state->tls, (pid_t)task->pid, task->comm,
+				  starts_tls ? TLS_IN_USE : urgency);
 }
 
 static void on_tls_failure(struct probe *probe, pid_t pid)
@@ -145,7 +150,8 @@ static int mysql_load(struct probe *probe)
 	if (r >= 0)
 		r = make_helpers(probe);
 	if (r >= 0)
-		r = probe_hook_syscalls(probe, bpf->progs.mysql_syscall, syscalls, ELEMENTSOF(syscalls) - !servers);
+		r = probe_hook_syscalls(probe, bpf->progs.mysql_syscall, syscalls,
+					ELEMENTSOF(syscalls) - !servers);
 	return r < 0 ? r : probe_attach(probe, bpf->skeleton);
 }
 
@@ -262,7 +268,8 @@ static void sweep(struct probe *probe, void *job _unused_)
 	bool more = bpf_map_get_next_key(table, NULL, &key) == 0;
 
 	state->swept_open = 0;
-	/* A walk starts over if its key is deleted. So it stays one key ahead of the sweep, and has a limit. */
+	/* A walk starts over if its key is deleted. So it stays one key ahead of the sweep, and has a limit.
+	 */
 	for (size_t i = 0; more; i++) {
 		keys[i % MYSQL_SWEEP_BATCH] = key;
 		more = i < 2 * settings->max_connections && bpf_map_get_next_key(table, &key, &key) == 0;

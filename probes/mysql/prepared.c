@@ -137,7 +137,8 @@ void prepared_put(struct prepared_cache *cache, struct prepared_list *list, uint
 	}
 }
 
-const struct mysql_statement *prepared_get(struct prepared_cache *cache, struct prepared_list *list, uint32_t id)
+const struct mysql_statement *prepared_get(struct prepared_cache *cache, struct prepared_list *list,
+					   uint32_t id)
 {
 	struct prepared *entry = find(cache, list, id);
 

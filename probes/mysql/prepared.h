@@ -36,7 +36,8 @@ void prepared_cache_free(struct prepared_cache *cache);
 void prepared_put(struct prepared_cache *cache, struct prepared_list *list, uint32_t id,
 		  const struct mysql_statement *statement);
 /* NULL if it is not known. Valid until the cache next changes. */
-const struct mysql_statement *prepared_get(struct prepared_cache *cache, struct prepared_list *list, uint32_t id);
+const struct mysql_statement *prepared_get(struct prepared_cache *cache, struct prepared_list *list,
+					   uint32_t id);
 void prepared_remove(struct prepared_cache *cache, struct prepared_list *list, uint32_t id);
 void prepared_clear(struct prepared_cache *cache, struct prepared_list *list);
 

@@ -42,7 +42,8 @@ enum mysql_command_code {
 #define MYSQL_EOF 0xfe
 #define MYSQL_ERR 0xff
 
-/* The old EOF packet has this length. The OK packet that replaced it, under the same first byte, is longer. */
+/* The old EOF packet has this length. The OK packet that replaced it, under the same first byte, is longer.
+ */
 #define MYSQL_EOF_SIZE 5
 #define MYSQL_OK_MIN 7
 /* An ERR packet up to its text: marker, code, '#' and SQL state. */

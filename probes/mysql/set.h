@@ -1,4 +1,5 @@
-/* What the files of the mysql set share. mysql.c runs it, counts.c makes metrics and records.c makes records. */
+/* What the files of the mysql set share. mysql.c runs it, counts.c makes metrics and records.c makes records.
+ */
 #pragma once
 
 #include "probes/mysql/decoder.h"

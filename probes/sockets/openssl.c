@@ -21,7 +21,7 @@ void openssl_release(struct openssl_probes *list)
 {
 	struct openssl_probes *probes;
 
-	LL_FOREACH(list, probes)
+	LL_FOREACH (list, probes)
 		while (probes->count)
 			release_copy(&probes->copies[--probes->count]);
 }
@@ -54,7 +54,8 @@ static int attach_copy(struct openssl_copy *copy, const struct tls_programs *pro
 		if (r >= 0)
 			r = uprobe_attach_to(pid, programs->leave, fd, &site, true, &copy->links[2 * i + 1]);
 		if (r >= 0)
-			r = uprobe_attach_to(pid, functions[i].program, fd, &site, false, &copy->links[2 * i]);
+			r = uprobe_attach_to(pid, functions[i].program, fd, &site, false,
+					     &copy->links[2 * i]);
 	}
 	if (r < 0)
 		release_copy(copy);
@@ -69,8 +70,8 @@ static bool has_copy(const struct openssl_probes *probes, const struct stat *fil
 	return false;
 }
 
-static int add_copy(struct openssl_probes *probes, const struct tls_programs *programs, int fd, const char *path,
-		    pid_t pid, const struct openssl_probes *shared)
+static int add_copy(struct openssl_probes *probes, const struct tls_programs *programs, int fd,
+		    const char *path, pid_t pid, const struct openssl_probes *shared)
 {
 	struct openssl_copy *copy = &probes->copies[probes->count];
 	struct stat file;
@@ -108,7 +109,8 @@ static bool is_new_library(const char *path, const void *context)
 	const struct candidates *seen = context;
 	const char *name = strrchr(path, '/') + 1;
 
-	if (strncmp(name, "libssl.", strlen("libssl.")) != 0 && strncmp(name, "libssl-", strlen("libssl-")) != 0)
+	if (strncmp(name, "libssl.", strlen("libssl.")) != 0 &&
+	    strncmp(name, "libssl-", strlen("libssl-")) != 0)
 		return false;
 	for (size_t i = 0; i < seen->count; i++)
 		if (strcmp(seen->paths[i], path) == 0)

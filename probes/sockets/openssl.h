@@ -26,8 +26,8 @@ struct openssl_probes {
 int openssl_probe_file(struct openssl_probes *probes, const struct tls_programs *programs, const char *path);
 
 /*
- * Adds the copies that the process has loaded and `probes` lacks; those in the list `shared` need no probes of
- * their own. -ENOPKG: it has none. -ESRCH: it has gone.
+ * Adds the copies that the process has loaded and `probes` lacks; those in the list `shared` need no probes
+ * of their own. -ENOPKG: it has none. -ESRCH: it has gone.
  */
 int openssl_probe_process(struct openssl_probes *probes, const struct tls_programs *programs, pid_t pid,
 			  const struct openssl_probes *shared);

@@ -17,8 +17,8 @@ struct process {
 	int pidfd; /* a PID may be used again; this may not */
 	char name[TARGET_NAME_SIZE];
 	enum tls_urgency urgency;
-	bool due;      /* to be probed at the next tick */
-	bool busy;     /* the helper thread owns `probes` and `result` */
+	bool due;  /* to be probed at the next tick */
+	bool busy; /* the helper thread owns `probes` and `result` */
 	bool warned;
 	bool admitted; /* it counts towards TLS_PROBED_MAX */
 	int result;
@@ -49,7 +49,9 @@ struct tls_watcher *tls_watcher_new(struct probe *probe, const struct tls_progra
 	struct tls_watcher *watcher = malloc(sizeof(*watcher));
 
 	if (watcher)
-		*watcher = (struct tls_watcher){ .probe = probe, .programs = *programs, .on_failure = on_failure };
+		*watcher = (struct tls_watcher){ .probe = probe,
+						 .programs = *programs,
+						 .on_failure = on_failure };
 	return watcher;
 }
 
@@ -70,14 +72,14 @@ void tls_watcher_free(struct tls_watcher *watcher)
 	if (!watcher)
 		return;
 	/* One list, so that they are all detached together. */
-	LL_FOREACH(watcher->processes, process)
+	LL_FOREACH (watcher->processes, process)
 		process->probes.next = process->next ? &process->next->probes : watcher->libraries;
 	openssl_release(watcher->processes ? &watcher->processes->probes : watcher->libraries);
-	LL_FOREACH_SAFE(watcher->processes, process, next) {
+	LL_FOREACH_SAFE (watcher->processes, process, next) {
 		process->probes.next = NULL;
 		free_process(NULL, process);
 	}
-	LL_FOREACH_SAFE(watcher->libraries, library, next_library)
+	LL_FOREACH_SAFE (watcher->libraries, library, next_library)
 		free(library);
 	free(watcher);
 }
@@ -244,9 +246,10 @@ static struct process *add_process(struct tls_watcher *watcher, pid_t pid, const
 
 	if (watcher->count >= TLS_PROCESSES_MAX) {
 		if (!watcher->warned_full)
-			probe_log(watcher->probe, LOG_WARNING,
-				  "more than %d processes to watch; list their library in tls_libraries to decode their TLS",
-				  TLS_PROCESSES_MAX);
+			probe_log(
+				watcher->probe, LOG_WARNING,
+				"more than %d processes to watch; list their library in tls_libraries to decode their TLS",
+				TLS_PROCESSES_MAX);
 		watcher->warned_full = true;
 		return NULL;
 	}
@@ -286,9 +289,9 @@ void tls_watcher_tick(struct tls_watcher *watcher)
 {
 	struct process *process, *next;
 
-	LL_FOREACH_SAFE(watcher->processes, process, next)
+	LL_FOREACH_SAFE (watcher->processes, process, next)
 		drop_if_ended(watcher, process);
-	LL_FOREACH(watcher->processes, process)
+	LL_FOREACH (watcher->processes, process)
 		if (process->due)
 			start_probing(process);
 }

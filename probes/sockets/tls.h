@@ -18,7 +18,8 @@ struct tls_programs {
 };
 
 enum tls_urgency {
-	TLS_IF_IT_STAYS, /* at the next tick, which spares short-lived clients; a target only if it has OpenSSL */
+	TLS_IF_IT_STAYS, /* at the next tick, which spares short-lived clients; a target only if it has
+			    OpenSSL */
 	TLS_NOW,
 	TLS_IN_USE, /* now, and it is a failure if it has no OpenSSL */
 };

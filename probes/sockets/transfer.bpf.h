@@ -49,8 +49,9 @@ struct transfer_segment {
 
 static __always_inline bool syscall_writes(__u32 key)
 {
-	return key == SYSCALL_WRITE || key == SYSCALL_SENDTO || key == SYSCALL_WRITEV || key == SYSCALL_SENDMSG ||
-	       key == SYSCALL_PWRITEV2 || key == SYSCALL_SENDMMSG || key == SYSCALL_SENDFILE;
+	return key == SYSCALL_WRITE || key == SYSCALL_SENDTO || key == SYSCALL_WRITEV ||
+	       key == SYSCALL_SENDMSG || key == SYSCALL_PWRITEV2 || key == SYSCALL_SENDMMSG ||
+	       key == SYSCALL_SENDFILE;
 }
 
 static __always_inline void transfer_from_buffer(struct transfer *transfer, __u64 buffer, __u32 bytes,

@@ -1,6 +1,7 @@
 /*
  * Any bytes, cut any way, through the framer and the decoder. The first byte chooses the side. Then each
- * call is a byte of flags, a byte of length, and the data, which may also go straight to the decoder as an event.
+ * call is a byte of flags, a byte of length, and the data, which may also go straight to the decoder as an
+ * event.
  */
 #include "tests/unit/mysql_rig.h"
 

@@ -2,6 +2,7 @@
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stddef.h>
+#include <stdio.h>
 
 #include <cmocka.h>
 #include <sys/socket.h>
@@ -32,7 +33,8 @@ static void piece(__u32 connection, __u8 kind, __u16 offset, const char *text)
 	};
 
 	memcpy(event.text, text, event.length);
-	assert_false(decoder_feed(rig.decoder, &event, offsetof(struct mysql_text_event, text) + event.length));
+	assert_false(
+		decoder_feed(rig.decoder, &event, offsetof(struct mysql_text_event, text) + event.length));
 }
 
 static const struct outcome *finish(__u32 connection, struct mysql_command command)
@@ -54,8 +56,9 @@ static void notice(__u32 connection, __u8 kind)
 static const struct outcome *with_text(__u32 connection, __u8 command, const char *text, __u32 id)
 {
 	piece(connection, MYSQL_TEXT, 0, text);
-	return finish(connection,
-		      (struct mysql_command){ .command = command, .text_length = strlen(text), .statement_id = id });
+	return finish(connection, (struct mysql_command){ .command = command,
+							  .text_length = strlen(text),
+							  .statement_id = id });
 }
 
 static const struct outcome *with_id(__u32 connection, __u8 command, __u32 id)
@@ -79,9 +82,10 @@ static void literals_show_only_when_raw(void **state _unused_)
 static void a_password_hides_the_error_too(void **state _unused_)
 {
 	const char *text = "CREATE USER u IDENTIFIED BY 'hunter2' oops", *message = "near 'hunter2'";
-	struct mysql_command failed = {
-		.command = COM_QUERY, .error_code = 1064, .text_length = strlen(text), .message_length = strlen(message)
-	};
+	struct mysql_command failed = { .command = COM_QUERY,
+					.error_code = 1064,
+					.text_length = strlen(text),
+					.message_length = strlen(message) };
 	const struct outcome *outcome;
 
 	start(true, 0);
@@ -105,8 +109,10 @@ static void a_lost_piece_makes_the_statement_unknown(void **state _unused_)
 			if (i != lost)
 				piece(1, MYSQL_TEXT, 4 * i, pieces[i]);
 		const char *statement =
-			finish(1, (struct mysql_command){ .command = COM_QUERY, .text_length = 12 })->statement;
-		assert_string_equal(statement ?: "(unknown)", lost < ELEMENTSOF(pieces) ? "(unknown)" : "DO ?");
+			finish(1, (struct mysql_command){ .command = COM_QUERY, .text_length = 12 })
+				->statement;
+		assert_string_equal(statement ?: "(unknown)",
+				    lost < ELEMENTSOF(pieces) ? "(unknown)" : "DO ?");
 	}
 }
 

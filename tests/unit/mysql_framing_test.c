@@ -100,7 +100,8 @@ static void random_prepared(struct script *s)
 		e->end = s->bytes.size;
 	}
 	if (roll(s, 3))
-		send_results(s, send_with_id(s, roll(s, 4) ? COM_STMT_EXECUTE : COM_STMT_BULK_EXECUTE, id, text, 40));
+		send_results(s, send_with_id(s, roll(s, 4) ? COM_STMT_EXECUTE : COM_STMT_BULK_EXECUTE, id,
+					     text, 40));
 	else
 		random_cursor(s, id, text);
 	e = send_with_id(s, COM_STMT_CLOSE, id, NULL, 0);
@@ -141,7 +142,8 @@ static void random_conversation(struct script *s, uint64_t seed)
 	*(roll(s, 2) ? &s->dialect.cached_metadata : &s->dialect.optional_metadata) = roll(s, 2);
 	send_login(s);
 	for (int i = 0; i < 8; i++) {
-		void (*const kinds[])(struct script *) = { random_query, random_prepared, random_small_command };
+		void (*const kinds[])(struct script *) = { random_query, random_prepared,
+							   random_small_command };
 
 		kinds[roll(s, ELEMENTSOF(kinds))](s);
 	}
@@ -165,9 +167,12 @@ static void play(struct script *s, size_t from, size_t longest, bool at_random)
 			struct iovec vectors[3];
 
 			while (from < end) {
-				size_t size = at_random && count < 2 && roll(s, 2) ? roll(s, end - from) : end - from;
+				size_t size = at_random && count < 2 && roll(s, 2) ? roll(s, end - from)
+										   : end - from;
 
-				vectors[count++] = (struct iovec){ memcpy(malloc(size ?: 1), s->bytes.data + from, size), size };
+				vectors[count++] =
+					(struct iovec){ memcpy(malloc(size ?: 1), s->bytes.data + from, size),
+							size };
 				from += size;
 			}
 			rig.now_ns = end;
@@ -323,7 +328,12 @@ static void a_hundred_thousand_rows_in_one_call(void **state _unused_)
 
 static void past_the_budget_only_the_row_count_is_lost(void **state _unused_)
 {
-	enum { TERMINATOR, OLD_EOF, FAILURE, FINAL_OK };
+	enum {
+		TERMINATOR,
+		OLD_EOF,
+		FAILURE,
+		FINAL_OK
+	};
 
 	for (int ending = TERMINATOR; ending <= FINAL_OK; ending++) {
 		_script_ s = { .dialect.old_eof = ending == OLD_EOF };

@@ -24,7 +24,12 @@ struct rig {
 	struct mysql_text_event piece;
 	struct decoder *decoder;
 	bool client;
-	enum { RIG_UNSEEN, RIG_UNDECIDED, RIG_FOLLOWED, RIG_FINISHED } class;
+	enum {
+		RIG_UNSEEN,
+		RIG_UNDECIDED,
+		RIG_FOLLOWED,
+		RIG_FINISHED
+	} class;
 	bool last_inbound;
 	const struct iovec *vectors; /* of the current call */
 	size_t vector_count;
@@ -74,7 +79,8 @@ static inline struct mysql_event rig_event(__u32 kind)
 {
 	const struct framer_conversation *c = &rig.framer.conversation;
 
-	return (struct mysql_event){ rig.now_ns, 1, kind, c->client ? MYSQL_CLIENT : MYSQL_SERVER, c->encrypted };
+	return (struct mysql_event){ rig.now_ns, 1, kind, c->client ? MYSQL_CLIENT : MYSQL_SERVER,
+				     c->encrypted };
 }
 
 static inline void framer_send_text(__u32 slot _unused_, __u32 kind, __u32 serial, __u32 offset, __u32 length)

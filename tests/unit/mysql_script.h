@@ -1,4 +1,5 @@
-/* Writes MySQL conversations from the protocol's description, with what each command should be reported as. */
+/* Writes MySQL conversations from the protocol's description, with what each command should be reported as.
+ */
 #pragma once
 
 #include <stdio.h>
@@ -146,7 +147,8 @@ static inline void send_greeting(struct script *s)
 static inline void send_hello(struct script *s, size_t credentials)
 {
 	put_int(&s->payload,
-		CLIENT_PROTOCOL_41 | s->dialect.extra_capabilities | (s->dialect.old_eof ? 0 : CLIENT_DEPRECATE_EOF) |
+		CLIENT_PROTOCOL_41 | s->dialect.extra_capabilities |
+			(s->dialect.old_eof ? 0 : CLIENT_DEPRECATE_EOF) |
 			(s->dialect.attributes ? CLIENT_QUERY_ATTRIBUTES : 0),
 		4);
 	buffer_repeat(&s->payload, 0, 28);
@@ -174,7 +176,8 @@ static inline struct expectation *begin_command(struct script *s, __u8 command, 
 {
 	struct expectation *e = &s->expected[s->count++];
 
-	*e = (struct expectation){ command, s->bytes.size, .statement = statement ? strdup(statement) : NULL };
+	*e = (struct expectation){ command, s->bytes.size,
+				   .statement = statement ? strdup(statement) : NULL };
 	s->sequence = 0;
 	put_int(&s->payload, command, 1);
 	return e;
@@ -185,7 +188,9 @@ static inline void put_attributes(struct script *s, size_t count)
 	static const struct {
 		__u8 type;
 		int size;
-	} types[] = { { 1, 1 }, { 2, 2 }, { 3, 4 }, { 5, 8 }, { 8, 8 }, { 13, 2 }, { 0xfe, -1 }, { 0xfc, -1 } };
+	} types[] = {
+		{ 1, 1 }, { 2, 2 }, { 3, 4 }, { 5, 8 }, { 8, 8 }, { 13, 2 }, { 0xfe, -1 }, { 0xfc, -1 }
+	};
 	_cleanup_buffer_ struct buffer values = { 0 };
 	uint64_t nulls = roll(s, 1U << 30) & roll(s, 1U << 30);
 
@@ -210,7 +215,8 @@ static inline void put_attributes(struct script *s, size_t count)
 	buffer_append(&s->payload, values.data, values.size);
 }
 
-static inline struct expectation *send_text(struct script *s, __u8 command, const char *text, size_t attributes)
+static inline struct expectation *send_text(struct script *s, __u8 command, const char *text,
+					    size_t attributes)
 {
 	struct expectation *e = begin_command(s, command, text);
 
@@ -221,8 +227,8 @@ static inline struct expectation *send_text(struct script *s, __u8 command, cons
 	return e;
 }
 
-static inline struct expectation *send_with_id(struct script *s, __u8 command, __u32 id, const char *statement,
-					       size_t parameters)
+static inline struct expectation *send_with_id(struct script *s, __u8 command, __u32 id,
+					       const char *statement, size_t parameters)
 {
 	struct expectation *e = begin_command(s, command, statement);
 

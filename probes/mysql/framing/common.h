@@ -92,12 +92,13 @@ FRAMER_INLINE __u64 head_lenenc(const struct framer_stream *s, __u32 at)
 /* The commands that a connection can be joined at. */
 FRAMER_INLINE bool command_is_known(__u8 command)
 {
-	const __u64 known = 1ULL << COM_QUIT | 1ULL << COM_INIT_DB | 1ULL << COM_QUERY | 1ULL << COM_FIELD_LIST |
-			    1ULL << COM_REFRESH | 1ULL << COM_STATISTICS | 1ULL << COM_PROCESS_INFO |
-			    1ULL << COM_PROCESS_KILL | 1ULL << COM_PING | 1ULL << COM_CHANGE_USER |
-			    1ULL << COM_STMT_PREPARE | 1ULL << COM_STMT_EXECUTE |
-			    1ULL << COM_STMT_SEND_LONG_DATA | 1ULL << COM_STMT_CLOSE | 1ULL << COM_STMT_RESET |
-			    1ULL << COM_SET_OPTION | 1ULL << COM_STMT_FETCH | 1ULL << COM_RESET_CONNECTION;
+	const __u64 known = 1ULL << COM_QUIT | 1ULL << COM_INIT_DB | 1ULL << COM_QUERY |
+			    1ULL << COM_FIELD_LIST | 1ULL << COM_REFRESH | 1ULL << COM_STATISTICS |
+			    1ULL << COM_PROCESS_INFO | 1ULL << COM_PROCESS_KILL | 1ULL << COM_PING |
+			    1ULL << COM_CHANGE_USER | 1ULL << COM_STMT_PREPARE | 1ULL << COM_STMT_EXECUTE |
+			    1ULL << COM_STMT_SEND_LONG_DATA | 1ULL << COM_STMT_CLOSE |
+			    1ULL << COM_STMT_RESET | 1ULL << COM_SET_OPTION | 1ULL << COM_STMT_FETCH |
+			    1ULL << COM_RESET_CONNECTION;
 
 	return command == COM_STMT_BULK_EXECUTE || (command < 64 && (known >> command & 1));
 }

@@ -220,8 +220,9 @@ FRAMER_FUNCTION int framer_take_text(__u32 slot, __u32 kind, __u32 offset, __u32
 		piece = MYSQL_PIECE_MAX;
 	if (framer_read(framer_text(f), piece, f->address))
 		return framer_lose(slot, FRAMER_UNREADABLE);
-	framer_send_text(slot, kind, f->conversation.serial + (kind == MYSQL_TEXT ? f->conversation.waiting : 0),
-			 offset, piece);
+	framer_send_text(slot, kind,
+			 f->conversation.serial + (kind == MYSQL_TEXT ? f->conversation.waiting : 0), offset,
+			 piece);
 	return piece;
 }
 
@@ -335,8 +336,8 @@ FRAMER_INLINE bool framer_is_at_row(struct framer *f)
 	struct framer_conversation *c = &f->conversation;
 	const struct framer_stream *s = &c->streams[FRAMER_REPLY];
 
-	return f->direction == FRAMER_REPLY && c->expect == EXPECT_ROWS && !s->header_bytes && !s->continued &&
-	       answered_command(c) != COM_FIELD_LIST;
+	return f->direction == FRAMER_REPLY && c->expect == EXPECT_ROWS && !s->header_bytes &&
+	       !s->continued && answered_command(c) != COM_FIELD_LIST;
 }
 
 /* Goes as far through one packet as the window allows. */
@@ -375,7 +376,8 @@ FRAMER_FUNCTION int framer_step(__u32 slot)
 	if (!f || f->stopped)
 		return 0;
 	c = &f->conversation;
-	/* A command with no reply waits its turn, so that a CLOSE is not reported before the EXECUTE it follows. */
+	/* A command with no reply waits its turn, so that a CLOSE is not reported before the EXECUTE it
+	 * follows. */
 	if (c->waiting && !command_has_reply(answered_command(c))) {
 		framer_finish(slot);
 	} else if (!f->left) {
@@ -429,7 +431,8 @@ FRAMER_INLINE void framer_feed(struct framer *f, __u32 slot)
 	f->window_end = 0;
 	f->now_ns = 0;
 	c->inbound = f->inbound;
-	/* A missed reply would look like a pipeline, and pair each later reply with the command before its own. */
+	/* A missed reply would look like a pipeline, and pair each later reply with the command before its
+	 * own. */
 	if (f->gap && f->direction == FRAMER_REQUEST) {
 		f->gap = false;
 		if (c->waiting && c->expect != EXPECT_TAIL && c->expect != EXPECT_UPLOAD) {

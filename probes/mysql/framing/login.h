@@ -1,4 +1,5 @@
-/* The framer's part for the greeting and the login. Of the client's packets it reads only the capabilities. */
+/* The framer's part for the greeting and the login. Of the client's packets it reads only the capabilities.
+ */
 #pragma once
 
 #include "probes/mysql/framing/common.h"

@@ -211,7 +211,8 @@ FRAMER_FUNCTION int reply_result(__u32 slot)
 		return reply_complete(c);
 	if (command == COM_STMT_PREPARE)
 		return reply_prepared(c, slot);
-	/* The connection may have been joined between a PREPARE and the EXECUTE that was sent along with it. */
+	/* The connection may have been joined between a PREPARE and the EXECUTE that was sent along with it.
+	 */
 	if (!c->proven && mysql_names_statement(command) && may_be_prepared(s) &&
 	    s->length <= MYSQL_PREPARED_SIZE + 1 && s->length != ok_status_at(s) + 4)
 		return framer_reject(slot);
@@ -223,7 +224,8 @@ FRAMER_FUNCTION int reply_result(__u32 slot)
 		c->expect = EXPECT_UPLOAD;
 		return 0;
 	}
-	/* The number of columns, and with optional or cached metadata a byte that says if they are described. */
+	/* The number of columns, and with optional or cached metadata a byte that says if they are described.
+	 */
 	size = lenenc_size(s->head[0]);
 	if (s->long_head || size > 3 || (s->length != size && s->length != size + 1) || !head_lenenc(s, 0))
 		return framer_reject(slot);

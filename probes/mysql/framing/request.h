@@ -186,7 +186,8 @@ FRAMER_FUNCTION int attribute_byte(__u32 slot, __u32 byte)
 	switch (c->field) {
 	case FIELD_QUERY_START:
 		/* No statement has the byte 1 in second place. */
-		if (framer_available(f) > 1 && framer_stream(f)->left > 1 && window_byte(f, f->window_at + 1) != 1) {
+		if (framer_available(f) > 1 && framer_stream(f)->left > 1 &&
+		    window_byte(f, f->window_at + 1) != 1) {
 			c->field = FIELD_TEXT;
 			return 0;
 		}

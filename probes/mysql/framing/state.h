@@ -28,9 +28,9 @@ enum framer_stage {
 
 enum framer_phase {
 	PHASE_COMMANDS,
-	PHASE_SEEKING, /* framing is lost; it is taken up again when the client next speaks */
+	PHASE_SEEKING,	/* framing is lost; it is taken up again when the client next speaks */
 	PHASE_GREETING, /* the rest of it */
-	PHASE_HELLO, /* the client's answer to the greeting is due */
+	PHASE_HELLO,	/* the client's answer to the greeting is due */
 	PHASE_LOGIN,
 };
 
@@ -43,7 +43,7 @@ enum framer_expect {
 	EXPECT_UPLOAD, /* the client is sending a file */
 	EXPECT_LOGIN,  /* after CHANGE_USER */
 	EXPECT_NOTHING,
-	EXPECT_TAIL,   /* the budget ran out; only the reply's last packet is looked for */
+	EXPECT_TAIL, /* the budget ran out; only the reply's last packet is looked for */
 };
 
 /* What the next byte of a packet's body is, for the few bodies that are read. */
