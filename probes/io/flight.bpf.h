@@ -106,7 +106,7 @@ __noinline __u32 next_folio(int slot)
 	cursor_advance(cursor, bytes, size);
 
 	cursor->flags = folio.flags;
-	cursor->mapping = (__u64)BPF_CORE_READ((struct page *)folio.head, mapping);
+	cursor->mapping = folio_mapping(folio.head);
 	cursor->origin = ORIGIN_UNKNOWN;
 	cursor->file = 0;
 	if (!(folio.flags & (PAGE_FLAG(writeback) | PAGE_FLAG(dirty))))

@@ -350,6 +350,11 @@ static __always_inline void folio_find(__u64 page, struct folio_position *folio)
 		folio->head = page; /* No large folios on disks yet: take it page by page. */
 }
 
+static __always_inline __u64 folio_mapping(__u64 head)
+{
+	return (__u64)BPF_CORE_READ((struct page *)head, mapping);
+}
+
 static __always_inline __u64 folio_index(__u64 head)
 {
 	if (bpf_core_type_exists(struct folio))

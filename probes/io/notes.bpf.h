@@ -96,7 +96,8 @@ static __always_inline struct dentry *inode_dentry(struct inode___io *inode)
 static __always_inline struct file *find_open_file(int slot, struct path_room *room)
 {
 	struct file *file = current_file(current_first_argument());
-	void *node;
+	struct address_space *cache = (struct address_space *)room->mapping;
+ void *node;
 
 	if (file && file_uses_cache((__u64)file, room->mapping))
 		return file;
@@ -105,7 +106,7 @@ static __always_inline struct file *find_open_file(int slot, struct path_room *r
 	search_descriptors(slot);
 	if (room->found)
 		return room->found;
-	node = BPF_CORE_READ((struct address_space *)room->mapping, i_mmap.rb_root.rb_node);
+	node = BPF_CORE_READ(cache, i_mmap.rb_root.rb_node);
 	if (!node)
 		return NULL;
 	node -= bpf_core_field_offset(struct vm_area_struct, shared.rb);
