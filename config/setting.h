@@ -51,7 +51,8 @@ struct setting {
 	/* The rest is optional. */
 	uint64_t min, max;	    /* of a number, size or duration; a max of 0 means no limit */
 	const char *const *choices; /* ends in NULL */
-	/* Checks a string that is not empty, a list item or a pair's value. On refusal it says why. */
+	/* Checks a string, list item or pair, and on refusal says why. Empty text passes unless `min` is set.
+	 */
 	bool (*check)(const char *text, struct buffer *why);
 	const char *argument; /* what `sonde trace -h` calls the option's value: "FROM-TO" */
 };

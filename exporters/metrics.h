@@ -84,3 +84,5 @@ struct series_hash {
 };
 struct series *metric_recall(struct metric *metric, struct series_hash hash);
 void metric_remember(struct metric *metric, struct series_hash hash, struct series *series);
+/* For when the same hash may now stand for other labels. */
+void metrics_forget(struct metrics *metrics);

@@ -15,6 +15,7 @@
 #include "config/setting.h"
 #include "exporters/metrics.h"
 #include "exporters/record.h"
+#include "probes/cgroup_name.h"
 #include "probes/event.h"
 
 #define PROBE_METRICS_MAX 12
@@ -101,10 +102,15 @@ const struct bpf_object_open_opts *probe_open_options(struct probe *probe);
 
 /*
  * Gives an opened skeleton the ring, scope, filters and counters of probes/bpf/sonde.bpf.h, and loads it.
- * A set may load up to 8 objects in its life, at any time; they share all of those. It has called
- * probe_fail() if it fails.
+ * A set may load more objects at any time; they share all of those. It has called probe_fail() if it fails.
  */
 int probe_load(struct probe *probe, struct bpf_object_skeleton *skeleton);
+
+/* Any thread. Call it before destroying a loaded skeleton, except in `unload`. */
+void probe_forget(struct probe *probe, const struct bpf_object_skeleton *skeleton);
+
+/* What probe_fail() last kept. */
+const char *probe_failure(const struct probe *probe);
 
 /*
  * Has the shared sys_exit program tail-call `program`, a loaded SYSCALL_PROGRAM, for these syscall keys,
@@ -144,6 +150,9 @@ struct series *probe_series(struct probe *probe, size_t metric, const struct tas
 /* A loss that user space noticed. Those in the kernel are counted by sonde_lose(). */
 void probe_count_lost(struct probe *probe, enum loss_reason reason, uint64_t count);
 
+/* Runs of the set's programs, the shared sys_exit one included, that the kernel has skipped so far. */
+uint64_t probe_skipped(struct probe *probe);
+
 /*
  * What the set is attached to, or could not attach to: for sonde_probe_set_targets, doctor and the status
  * page. The text has the details, or the cause and its remedy. A known `name` is replaced. Does not log.
@@ -152,12 +161,7 @@ void probe_set_target(struct probe *probe, const char *name, bool attached, cons
 	_printf_(4, 5);
 void probe_remove_target(struct probe *probe, const char *name);
 
-/* The names of a cgroup; each is "" if it has none. Never NULL, and valid until the hook returns. */
-struct cgroup_name {
-	char unit[256];
-	char container_id[13];
-	char pod_uid[37];
-};
+/* Never NULL, and valid until the hook returns. */
 const struct cgroup_name *probe_cgroup_name(struct probe *probe, uint64_t cgroup_id);
 
 /* ---- Tracing ---- */

@@ -1,7 +1,7 @@
 /*
  * Reading a syscall at its exit, where the number, the arguments and the result are all at hand. One program
- * (probes/shared.bpf.c) is attached to sys_exit and tail-calls a set's SYSCALL_PROGRAM for the calls that it
- * asked for with probe_hook_syscalls(). The scope is for that program to check.
+ * (probes/syscalls.bpf.c) is attached to sys_exit and tail-calls a set's SYSCALL_PROGRAM for the calls that
+ * it asked for with probe_hook_syscalls(). The scope is for that program to check.
  */
 #pragma once
 

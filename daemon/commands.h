@@ -1,0 +1,11 @@
+/* The commands of sonde. Each gets the arguments from its own name on, and returns the exit status. */
+#pragma once
+
+#include <stdlib.h>
+
+#define EXIT_USAGE 2
+
+int command_run(int argc, char **argv);
+int command_check(int argc, char **argv);
+int command_doctor(int argc, char **argv);
+int command_trace(int argc, char **argv);

@@ -1,0 +1,31 @@
+/* All of sonde's settings, and where they come from. */
+#pragma once
+
+#include "probes/probes.h"
+
+#define DEFAULT_SETTINGS_FILE "/etc/sonde/sonde.ini"
+#define OVERRIDES_MAX 256
+
+struct settings {
+	char *listen;
+	char *tls_certificate_file, *tls_key_file, *basic_auth_file;
+	uint64_t max_series;
+	uint64_t series_ttl_ns;
+	struct probes_settings probes;
+	struct section sections[2 + SET_COUNT * SECTIONS_PER_SET + 1];
+};
+
+/* Later ones win: the defaults, the file, the drop-ins beside it, the overrides. */
+struct settings_sources {
+	const char *file; /* NULL for none */
+	bool file_optional;
+	const char *overrides[OVERRIDES_MAX];
+	size_t override_count;
+};
+
+/* Takes -c or -o. Logs its failure. */
+int settings_sources_add(struct settings_sources *sources, int option, const char *value);
+
+/* `settings` starts zeroed. Clear it even if this fails. */
+int settings_load(struct settings *settings, const struct settings_sources *sources, struct buffer *error);
+void settings_clear(struct settings *settings);

@@ -1,0 +1,252 @@
+/*
+ * Prometheus's protobuf format (io.prometheus.client.MetricFamily, each after its length), which alone can
+ * carry native histograms. Written straight from the store: a library would have us build a tree of
+ * messages for every series first.
+ */
+#include <endian.h>
+#include <math.h>
+#include <utlist.h>
+
+#include "exporters/encode.h"
+#include "exporters/store.h"
+
+enum {
+	WIRE_VARINT = 0,
+	WIRE_FIXED64 = 1,
+	WIRE_BYTES = 2
+};
+
+/* Field numbers, by message. */
+enum {
+	FAMILY_NAME = 1,
+	FAMILY_HELP,
+	FAMILY_TYPE,
+	FAMILY_METRIC
+};
+enum {
+	SERIES_LABEL = 1,
+	SERIES_GAUGE,
+	SERIES_COUNTER,
+	SERIES_HISTOGRAM = 7
+};
+enum {
+	LABEL_NAME = 1,
+	LABEL_VALUE
+};
+enum {
+	NUMBER_VALUE = 1,
+	COUNTER_CREATED = 3
+};
+enum {
+	TIME_SECONDS = 1,
+	TIME_NANOSECONDS
+};
+enum {
+	BUCKET_COUNT = 1,
+	BUCKET_BOUND
+};
+enum {
+	SPAN_OFFSET = 1,
+	SPAN_LENGTH
+};
+enum {
+	HISTOGRAM_COUNT = 1,
+	HISTOGRAM_SUM,
+	HISTOGRAM_BUCKET,
+	HISTOGRAM_SCHEMA = 5,
+	HISTOGRAM_ZERO_THRESHOLD,
+	HISTOGRAM_ZERO_COUNT,
+	HISTOGRAM_SPAN = 12,
+	HISTOGRAM_DELTA,
+	HISTOGRAM_CREATED = 15,
+};
+
+#define VARINT_SIZE_MAX 10
+
+static size_t varint(char bytes[static VARINT_SIZE_MAX], uint64_t value)
+{
+	size_t size = 0;
+
+	for (; value >= 0x80; value >>= 7)
+		bytes[size++] = (char)(value | 0x80);
+	bytes[size++] = (char)value;
+	return size;
+}
+
+static void put_varint(struct buffer *out, uint64_t value)
+{
+	if (buffer_grow(out, VARINT_SIZE_MAX))
+		out->size += varint(out->data + out->size, value);
+}
+
+static uint64_t zigzag(int64_t value)
+{
+	return value < 0 ? ~((uint64_t)value << 1) : (uint64_t)value << 1;
+}
+
+static void put_uint(struct buffer *out, int field, uint64_t value)
+{
+	put_varint(out, field << 3 | WIRE_VARINT);
+	put_varint(out, value);
+}
+
+static void put_double(struct buffer *out, int field, double value)
+{
+	uint64_t bits;
+
+	memcpy(&bits, &value, sizeof(bits));
+	bits = htole64(bits);
+	put_varint(out, field << 3 | WIRE_FIXED64);
+	buffer_append(out, &bits, sizeof(bits));
+}
+
+static void put_string(struct buffer *out, int field, const char *text)
+{
+	put_varint(out, field << 3 | WIRE_BYTES);
+	put_varint(out, strlen(text));
+	buffer_puts(out, text);
+}
+
+/* Starts a message, leaving one byte for its length. Field 0 stands for the top level, which has no tag. */
+static size_t begin(struct buffer *out, int field)
+{
+	if (field)
+		put_varint(out, field << 3 | WIRE_BYTES);
+	buffer_putc(out, 0);
+	return out->size;
+}
+
+static void end(struct buffer *out, size_t start)
+{
+	char length[VARINT_SIZE_MAX];
+	size_t body = out->size - start, size = varint(length, body);
+
+	if (out->failed || !buffer_grow(out, size))
+		return;
+	if (size > 1)
+		memmove(out->data + start + size - 1, out->data + start, body);
+	memcpy(out->data + start - 1, length, size);
+	out->size += size - 1;
+}
+
+static void put_created(struct buffer *out, int field, const struct series *series)
+{
+	size_t start = begin(out, field);
+
+	put_uint(out, TIME_SECONDS, series->created_ms / 1000);
+	put_uint(out, TIME_NANOSECONDS, series->created_ms % 1000 * 1000000);
+	end(out, start);
+}
+
+static void put_bucket(struct buffer *out, uint64_t total, double bound)
+{
+	size_t start = begin(out, HISTOGRAM_BUCKET);
+
+	put_uint(out, BUCKET_COUNT, total);
+	put_double(out, BUCKET_BOUND, bound);
+	end(out, start);
+}
+
+static void put_span(struct buffer *out, int offset, int length)
+{
+	size_t start = begin(out, HISTOGRAM_SPAN);
+
+	put_uint(out, SPAN_OFFSET, zigzag(offset));
+	put_uint(out, SPAN_LENGTH, length);
+	end(out, start);
+}
+
+static void put_native(struct buffer *out, const struct histogram *histogram)
+{
+	uint64_t previous = 0;
+	int covered = 0; /* the index after the last span */
+
+	put_uint(out, HISTOGRAM_SCHEMA, zigzag(NATIVE_SCHEMA));
+	put_double(out, HISTOGRAM_ZERO_THRESHOLD, ldexp(1, NATIVE_ZERO_EXPONENT));
+	put_uint(out, HISTOGRAM_ZERO_COUNT, histogram->zeros);
+	/* With no span at all, Prometheus would take it for a classic histogram. */
+	if (histogram->length == 0)
+		put_span(out, 0, 0);
+	for (int i = 0; i < histogram->length; i++) {
+		int start = i;
+
+		while (i < histogram->length && histogram->native[i])
+			i++;
+		if (i == start)
+			continue;
+		put_span(out, histogram->first + start - covered, i - start);
+		covered = histogram->first + i;
+	}
+	for (int i = 0; i < histogram->length; i++) {
+		if (!histogram->native[i])
+			continue;
+		put_uint(out, HISTOGRAM_DELTA, zigzag((int64_t)(histogram->native[i] - previous)));
+		previous = histogram->native[i];
+	}
+}
+
+static void put_histogram(struct buffer *out, const struct series *series, double unit)
+{
+	const struct histogram *histogram = series->histogram;
+	const struct buckets *buckets = &series->metric->buckets;
+	size_t start = begin(out, SERIES_HISTOGRAM);
+	uint64_t total = 0;
+
+	put_uint(out, HISTOGRAM_COUNT, histogram->count);
+	put_double(out, HISTOGRAM_SUM, (double)histogram->sum_ns / unit);
+	for (size_t i = 0; i < buckets->count; i++) {
+		total += histogram->classic[i];
+		put_bucket(out, total, (double)buckets->bounds[i] / unit);
+	}
+	put_bucket(out, histogram->count, INFINITY);
+	put_native(out, histogram);
+	put_created(out, HISTOGRAM_CREATED, series);
+	end(out, start);
+}
+
+static void put_series(struct buffer *out, const struct series *series)
+{
+	const struct metric *metric = series->metric;
+	double unit = (double)MAX(metric_unit_ns(metric), 1);
+	const char *value = series->values;
+	size_t start = begin(out, FAMILY_METRIC), inner;
+
+	for (size_t i = 0; i < metric->label_count; i++, value += strlen(value) + 1) {
+		if (!*value)
+			continue;
+		inner = begin(out, SERIES_LABEL);
+		put_string(out, LABEL_NAME, metric->spec->labels[i].name);
+		put_string(out, LABEL_VALUE, value);
+		end(out, inner);
+	}
+	if (series->histogram) {
+		put_histogram(out, series, unit);
+	} else {
+		inner = begin(out, metric->spec->type == METRIC_COUNTER ? SERIES_COUNTER : SERIES_GAUGE);
+		put_double(out, NUMBER_VALUE, (double)series->value / unit);
+		if (metric->spec->type == METRIC_COUNTER)
+			put_created(out, COUNTER_CREATED, series);
+		end(out, inner);
+	}
+	end(out, start);
+}
+
+void encode_protobuf(const struct metrics *metrics, struct buffer *out)
+{
+	static const int types[] = { [METRIC_COUNTER] = 0, [METRIC_GAUGE] = 1, [METRIC_HISTOGRAM] = 4 };
+	const struct metric *metric;
+
+	DL_FOREACH (metrics->families, metric) {
+		size_t start;
+
+		if (!metric->series)
+			continue;
+		start = begin(out, 0);
+		put_string(out, FAMILY_NAME, metric->spec->name);
+		put_string(out, FAMILY_HELP, metric->spec->help);
+		put_uint(out, FAMILY_TYPE, types[metric->spec->type]);
+		for (const struct series *series = metric->series; series; series = series->hh.next)
+			put_series(out, series);
+		end(out, start);
+	}
+}

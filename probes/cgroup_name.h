@@ -1,0 +1,18 @@
+/* The systemd unit, container and pod that a cgroup's path stands for. */
+#pragma once
+
+/* Each is "" if there is none. */
+struct cgroup_name {
+	const char *unit;
+	const char *container_id;
+	const char *pod_uid;
+};
+
+struct cgroup_name_text {
+	char unit[256];
+	char container_id[13];
+	char pod_uid[37];
+};
+
+/* Where units or containers nest, the innermost wins. What runs inside a container has no unit. */
+void cgroup_name_parse(const char *path, struct cgroup_name_text *name);

@@ -1,0 +1,31 @@
+/* The probe sets that this build has, and their settings. */
+#pragma once
+
+#include "config/section.h"
+#include "probes/probe_set.h"
+
+enum {
+#define PROBE_SET(name) SET_INDEX_##name,
+#include "probes/sets.list"
+#undef PROBE_SET
+	SET_COUNT
+};
+
+extern const struct probe_set *const probe_sets[SET_COUNT];
+
+/* A set's section of the settings. */
+struct set_settings {
+	const struct probe_set *set;
+	struct setting common[3]; /* the table of the next two */
+	bool enabled;
+	uint64_t ring_size;
+	void *own;
+};
+
+#define SECTIONS_PER_SET 2
+
+/* With the defaults; NULL when memory has run out. */
+struct set_settings *set_settings_new(const struct probe_set *set);
+void set_settings_free(struct set_settings *settings);
+void set_settings_list(struct set_settings *settings, struct section sections[static SECTIONS_PER_SET]);
+bool set_settings_equal(struct set_settings *a, struct set_settings *b);

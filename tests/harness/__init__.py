@@ -1,0 +1,1 @@
+"""What the integration tests, the guest checks and the benchmarks share."""
