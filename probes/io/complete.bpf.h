@@ -281,7 +281,7 @@ static __always_inline bool defer(__u64 key, __u32 bytes, int status)
 static __always_inline void take_empty(int slot, struct work *work, struct bio *bio)
 {
 	__u64 key = *(volatile __u64 *)&work->bio;
- struct io_flight *flight = bpf_map_lookup_elem(&io_flights, &key);
+	struct io_flight *flight = bpf_map_lookup_elem(&io_flights, &key);
 
 	work->bio = 0;
 	if (flight && (!flight->size || flight->flags & FLIGHT_DEFERRED) &&

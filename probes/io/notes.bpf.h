@@ -97,7 +97,7 @@ static __always_inline struct file *find_open_file(int slot, struct path_room *r
 {
 	struct file *file = current_file(current_first_argument());
 	struct address_space *cache = (struct address_space *)room->mapping;
- void *node;
+	void *node;
 
 	if (file && file_uses_cache((__u64)file, room->mapping))
 		return file;
