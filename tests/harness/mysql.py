@@ -5,7 +5,6 @@ Every process loads a private copy of its OpenSSL, so sonde's uprobes touch no f
 
 import collections
 import contextlib
-import os
 import re
 import shutil
 import signal
@@ -14,12 +13,12 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
-import time
 from pathlib import Path
 
 from . import debs
 from .mysql_client import Client
 from .relay import RelayedSocket
+from .util import free_port, wait_until
 
 FLAVOURS = ("mariadb", "mysql")
 TRANSPORTS = ("tcp", "unix", "tls")
@@ -90,17 +89,9 @@ def template(flavour):
     return debs.cached(f"{flavour}-template", build)
 
 
-def _free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def in_cgroup(cgroup, argv, libssl=None):
-    """The command line that runs `argv` in a cgroup directory, or where we are if that is None."""
-    preload = ["env", f"LD_PRELOAD={libssl}"] if libssl else []
-    enter = ["sh", "-c", 'echo $$ >"$0"/cgroup.procs && exec "$@"', os.fspath(cgroup)] if cgroup else []
-    return [*enter, *preload, *map(str, argv)]
+def _command(cgroup, argv, libssl):
+    argv = ["env", f"LD_PRELOAD={libssl}", *map(str, argv)]
+    return cgroup.command(argv) if cgroup else argv
 
 
 class Server:
@@ -115,7 +106,7 @@ class Server:
         self.cgroup = cgroup
         self.client_cgroup = client_cgroup
         self.directory = Path(tempfile.mkdtemp(prefix="sonde-db-"))
-        self.port = _free_port()
+        self.port = free_port()
         self.socket = self.directory / "socket"
         self.process = None
 
@@ -129,7 +120,8 @@ class Server:
         self.tls_libraries = f"{self._shell_libssl}, {self._client_libssl}"
 
         self.certificate = template(flavour) / "cert.pem"
-        self._options = [
+        self.command = [
+            *_server_command(flavour),
             f"--datadir={self.data}",
             f"--tmpdir={self.directory}",
             f"--socket={self.socket}",
@@ -148,17 +140,15 @@ class Server:
         (self.directory / name).mkdir()
         return Path(shutil.copy(library, self.directory / name))
 
-    def start(self, *options, timeout=120):
+    def start(self, *options):
         log = self.directory / "error.log"
-        argv = [*_server_command(self.flavour), *self._options, *options]
+        argv = [*self.command, *options]
         with log.open("w") as output:
-            argv = in_cgroup(self.cgroup, argv, self._server_libssl)
+            argv = _command(self.cgroup, argv, self._server_libssl)
             self.process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         # A trial connection would show up among the events.
-        deadline = time.monotonic() + timeout
-        while "ready for connections" not in log.read_text():
-            assert self.process.poll() is None and time.monotonic() < deadline, log.read_text()
-            time.sleep(0.02)
+        wait_until(lambda: self.process.poll() is not None or "ready for connections" in log.read_text())
+        assert self.process.poll() is None, log.read_text()
         return self
 
     def stop(self, how=signal.SIGTERM):
@@ -191,7 +181,7 @@ class Server:
         return socket.AF_INET, ("127.0.0.1", self.port)
 
     def client_command(self, *argv):
-        return in_cgroup(self.client_cgroup, argv, self._client_libssl)
+        return _command(self.client_cgroup, argv, self._client_libssl)
 
     def connect(self, transport="tcp", *, relayed=False, calls=("send", "recv"), password=PASSWORD, **options):
         """A protocol client. If `relayed`, its socket is in a process in the clients' cgroup, which
@@ -217,7 +207,7 @@ class Server:
             argv += ["--ssl" if transport == "tls" else "--skip-ssl"]
         else:
             argv += [f"--ssl-mode={'REQUIRED' if transport == 'tls' else 'DISABLED'}"]
-        return _run(*in_cgroup(self.client_cgroup, [*argv, *options, DATABASE], self._shell_libssl), input=script)
+        return _run(*_command(self.client_cgroup, [*argv, *options, DATABASE], self._shell_libssl), input=script)
 
     def pymysql(self, transport, code):
         """Runs Python code that has a PyMySQL `connection` and `cursor`."""
@@ -257,3 +247,23 @@ def status(client, pattern="Com_%"):
     """Global status counters, as a Counter. Asking is one SHOW statement."""
     rows = client.query(f"SHOW GLOBAL STATUS LIKE '{pattern}'", check=True).rows
     return collections.Counter({name.decode(): int(value) for name, value in rows})
+
+
+def wait_for_tls_probes(sonde, count=1):
+    """Waits until a daemon has probed a server that was started after it."""
+    attached = {"set": "mysql", "state": "attached"}
+    wait_until(lambda: sonde.metrics().total("sonde_probe_set_targets", **attached) >= count, "the TLS probes")
+
+
+def eventually(check):
+    """Repeats a check until its assertions hold, for figures that trail the client's last call."""
+
+    def holds():
+        with contextlib.suppress(AssertionError):
+            check()
+            return True
+
+    try:
+        wait_until(holds, interval=0.05)
+    except TimeoutError:
+        check()

@@ -1,0 +1,129 @@
+"""With the stock clients, the daemon's counts on both sides equal the server's general log and counters."""
+
+import collections
+import contextlib
+import subprocess
+
+import pytest
+
+from harness.cgroup import Cgroup
+from harness.mysql import FLAVOURS, TRANSPORTS, Server, eventually, status
+from harness.sonde import Daemon
+
+COMMANDS = "sonde_mysql_commands_total"
+LOG_NAMES = {
+    "Query": "query",
+    "Prepare": "prepare",
+    "Execute": "execute",
+    "Close stmt": "close",
+    "Init DB": "init_db",
+    "Quit": "quit",
+}
+OPERATIONS = ("SELECT", "INSERT", "UPDATE", "DELETE", "BEGIN", "COMMIT")
+STATEMENTS = [
+    "BEGIN",
+    *(f"SELECT c FROM sbtest1 WHERE id = {n}" for n in range(20)),
+    "UPDATE sbtest1 SET pad = 'secret' WHERE id < 5",
+    "INSERT INTO sbtest1 (id) VALUES (5000), (5001)",
+    "DELETE FROM sbtest1 WHERE id >= 5000",
+    "SELECT * FROM sbtest1",
+    "COMMIT",
+]
+FAILURES = {
+    1054: "SELECT missing FROM sbtest1",
+    1062: "INSERT INTO sbtest1 (id) VALUES (1)",
+    1146: "SELECT * FROM missing",
+}
+
+pytestmark = pytest.mark.parametrize("transport", TRANSPORTS)
+
+
+class Setup:
+    def __init__(self, server, sonde, admin):
+        self.server, self.sonde, self.admin = server, sonde, admin
+
+    def growth(self, before, name, *keys, **labels):
+        return self.sonde.metrics().by(name, *keys, **labels) - before.by(name, *keys, **labels)
+
+    @contextlib.contextmanager
+    def audit(self, transport, connections):
+        """Compares what the block adds to sonde's figures and to the server's. Yields the earlier scrape."""
+        counters = status(self.admin)
+        # A ping is not logged. Once it is answered, the SHOW before it has been counted.
+        self.admin.command("ping")
+        logged, before = self.server.logged(), self.sonde.metrics()
+        yield before
+
+        def commands_agree():
+            log = self.server.logged() - logged
+            assert log["Connect"] == log["Quit"] == connections
+            for side in ("server", "client"):
+                counted = self.growth(before, COMMANDS, "command", side=side)
+                del counted["ping"]
+                assert counted == +collections.Counter({ours: log[name] for name, ours in LOG_NAMES.items()})
+                timed = self.growth(before, "sonde_mysql_statement_duration_seconds_count", "side")
+                assert timed[side] == log["Query"] + log["Execute"]
+                seen = self.growth(before, "sonde_mysql_connections_total", "transport", "decoded", side=side)
+                assert seen == {(transport, "yes"): connections}
+
+        eventually(commands_agree)
+        counters = status(self.admin) - counters
+        for side in ("server", "client"):
+            counted = self.growth(before, COMMANDS, "command", "operation", side=side)
+            for operation in OPERATIONS:
+                ours = counted["query", operation] + counted["execute", operation]
+                assert ours == counters[f"Com_{operation.lower()}"] > 0, operation
+        metrics = self.sonde.metrics()
+        assert metrics.lost("mysql") == {}
+        assert metrics.total("sonde_mysql_statement_duration_seconds_count", digest="unknown") == 0
+        assert "secret" not in metrics.text + self.sonde.log
+
+
+@pytest.fixture(scope="module", params=FLAVOURS)
+def setup(request):
+    with Cgroup() as cgroup, Server(request.param, cgroup, client_cgroup=cgroup) as server:
+        server.sysbench("unix", "prepare")
+        settings = {"mysql.side": "both", "mysql.tls_libraries": server.tls_libraries}
+        with Daemon(["mysql"], cgroup, settings) as sonde, server.connect("unix") as admin:
+            yield Setup(server, sonde, admin)
+            text = sonde.metrics().text
+    subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
+
+
+@pytest.mark.parametrize("prepared", ["auto", "disable"], ids=["prepared", "plain"])
+def test_sysbench(setup, transport, prepared):
+    with setup.audit(transport, connections=4) as before:
+        options = ["--threads=4", "--events=200", "--rand-type=uniform", f"--db-ps-mode={prepared}"]
+        setup.server.sysbench(transport, *options, "run")
+
+    info = "sonde_mysql_statement_info"
+    (point_select,) = setup.sonde.metrics().find(info, statement="SELECT c FROM sbtest1 WHERE id = ?")
+    timed = setup.growth(before, "sonde_mysql_statement_duration_seconds_count", "digest", side="client")
+    # Ten a transaction, and one that meets a deadlock is run again.
+    failures = sum(n for result, n in setup.growth(before, COMMANDS, "result", side="client").items() if result != "ok")
+    assert timed[point_select.labels["digest"]] == 10 * (200 + failures)
+
+
+def test_the_command_line_client(setup, transport):
+    with setup.audit(transport, connections=3):
+        for _ in range(3):
+            setup.server.shell(transport, ";\n".join(STATEMENTS))
+
+
+def test_pymysql_and_errors_by_number(setup, transport):
+    program = f"""
+for statement in {STATEMENTS!r}:
+    cursor.execute(statement)
+for times, (number, statement) in enumerate({FAILURES!r}.items(), start=1):
+    for _ in range(times):
+        try:
+            cursor.execute(statement)
+        except pymysql.Error as error:
+            assert error.args[0] == number
+"""
+    with setup.audit(transport, connections=1) as before:
+        setup.server.pymysql(transport, program)
+    for side in ("server", "client"):
+        results = setup.growth(before, COMMANDS, "result", side=side)
+        del results["ok"]
+        assert results == {"1054": 1, "1062": 2, "1146": 3}
