@@ -3,7 +3,7 @@
  *
  * After the trap the kernel must still run the instruction that it displaced. A few it emulates; the rest
  * it single-steps, which takes a second trap and costs about four times as much. So an entry probe moves
- * down to the first emulated instruction, when it is certain that nothing it could see has changed.
+ * down to an emulated instruction, when it is certain that nothing it could see has changed.
  */
 #pragma once
 

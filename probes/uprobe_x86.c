@@ -58,6 +58,7 @@ static const struct form {
 	{ 0x8d, ANY, 0, WRITES_REG },	  /* lea */
 	{ 0xc7, 0, 4, WRITES_RM },	  /* mov */
 	{ 0xf6, 0, 1, WRITES_NOTHING },	  /* testb */
+	{ 0xf7, 0, 4, WRITES_NOTHING },	  /* test */
 	{ 0x0f1f, 0, 0, WRITES_NOTHING }, /* nop */
 	{ 0x0fb6, ANY, 0, WRITES_REG },	  /* movzbl */
 	{ 0x0fb7, ANY, 0, WRITES_REG },	  /* movzwl */
@@ -83,16 +84,6 @@ static size_t jump_length(const uint8_t *p, int32_t *distance)
 		return 0;
 	memcpy(distance, p + opcode, sizeof(*distance));
 	return opcode + sizeof(*distance);
-}
-
-/* The kernel emulates a call too, but leaves a shadow stack behind when it does, so calls are left out. */
-static size_t emulated_length(const uint8_t *p)
-{
-	int32_t distance;
-
-	if (p[0] == 0x90)
-		return 1;
-	return push_length(p) ? push_length(p) : jump_length(p, &distance);
 }
 
 static const struct form *find_form(unsigned opcode, uint8_t modrm)
@@ -177,11 +168,16 @@ static bool may_jump_to(const uint8_t *code, size_t size, uint64_t targets)
 	return false;
 }
 
+/*
+ * A jump or a nop is best, since to emulate a push the kernel must write to user memory. It emulates a call
+ * too, but leaves a shadow stack behind when it does, so calls are left out.
+ */
 int uprobe_place_x86(const uint8_t *code, size_t size, unsigned arguments)
 {
 	static const uint8_t argument_registers[] = { RDI, RSI, RDX, RCX, R8, R9 };
 	uint64_t passed = 0;
 	unsigned keep = 0;
+	int first_push = -ENOENT;
 
 	if (arguments > sizeof(argument_registers))
 		return -ENOENT;
@@ -190,22 +186,24 @@ int uprobe_place_x86(const uint8_t *code, size_t size, unsigned arguments)
 
 	for (size_t at = 0; at < size && at < PROLOGUE_MAX;) {
 		uint8_t window[WINDOW];
+		int32_t distance;
 
+		/* Inside a loop the probe would fire on every turn. No loop holds the first push. */
 		copy_window(window, code, size, at);
-		size_t length = emulated_length(window);
-		if (length > 0) {
-			/* Inside a loop the probe would fire on every turn. No loop holds the first push. */
-			if (length > size - at || (!push_length(window) && may_jump_to(code, size, passed)))
-				break;
-			return (int)at;
-		}
+		size_t length = window[0] == 0x90 ? 1 : jump_length(window, &distance);
+		if (length > 0)
+			return length <= size - at && !may_jump_to(code, size, passed) ? (int)at : first_push;
 
-		length = harmless_length(window, keep);
+		length = push_length(window);
+		if (length > 0 && first_push < 0)
+			first_push = (int)at;
+		if (length == 0)
+			length = harmless_length(window, keep);
 		if (length == 0)
 			break;
 		at += length;
 		if (at < PROLOGUE_MAX)
 			passed |= UINT64_C(1) << at;
 	}
-	return -ENOENT;
+	return first_push;
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 
+#include "base/clock.h"
 #include "base/text.h"
 #include "probes/nginx/layout.h"
 #include "probes/nginx/processes.skel.h"
@@ -130,32 +131,51 @@ static int choose_hooks(struct nginx_binary *binary, const struct nginx_settings
 	return 0;
 }
 
+static void set_wall_offset(struct requests_bpf *bpf)
+{
+	/* In this order it errs on the late side, which is the safe one. */
+	uint64_t monotonic = monotonic_ns();
+
+	bpf->bss->wall_offset_ns = (int64_t)(clock_ns(CLOCK_REALTIME) - monotonic);
+}
+
+static int load(struct nginx_binary *binary, const struct nginx_attach *how, const struct plan *plan)
+{
+	static const char *const shared[] = { "nginx_in_flight", "nginx_scratch", "nginx_name_cache" };
+	struct requests_bpf *bpf = binary->bpf = requests_bpf__open_opts(probe_open_options(how->probe));
+
+	if (!bpf)
+		return -errno;
+	bpf->rodata->layout = plan->layout;
+	bpf->rodata->end_address = plan->sites[NGINX_HOOK_END].address;
+	bpf->rodata->has_start_probe = plan->used[NGINX_HOOK_START];
+	bpf_program__set_autoload(bpf->progs.nginx_special, plan->used[NGINX_HOOK_SPECIAL]);
+	bpf_program__set_autoload(bpf->progs.nginx_start, plan->used[NGINX_HOOK_START]);
+	set_wall_offset(bpf);
+
+	for (size_t i = 0; i < ELEMENTSOF(shared); i++) {
+		int r = bpf_map__reuse_fd(bpf_object__find_map_by_name(bpf->obj, shared[i]),
+					  bpf_object__find_map_fd_by_name(how->shared->obj, shared[i]));
+		if (r < 0)
+			return r;
+	}
+	return probe_load(how->probe, bpf->skeleton);
+}
+
 static int load_and_attach(struct nginx_binary *binary, const struct nginx_attach *how,
 			   const struct plan *plan)
 {
-	struct requests_bpf *bpf = binary->bpf = requests_bpf__open_opts(probe_open_options(how->probe));
-	int r = bpf ? 0 : -errno;
+	int r = load(binary, how, plan);
 
-	if (bpf) {
-		bpf->rodata->layout = plan->layout;
-		bpf->rodata->end_address = plan->sites[NGINX_HOOK_END].address;
-		bpf->rodata->has_start_probe = plan->used[NGINX_HOOK_START];
-		r = bpf_map__reuse_fd(bpf->maps.nginx_in_flight,
-				      bpf_map__fd(how->shared->maps.nginx_in_flight));
-	}
-	if (r == 0)
-		r = bpf_map__reuse_fd(bpf->maps.nginx_scratch, bpf_map__fd(how->shared->maps.nginx_scratch));
-	if (r == 0)
-		r = probe_load(how->probe, bpf->skeleton);
 	if (r < 0) {
 		buffer_printf(&binary->detail, "cannot load its BPF programs: %s", strerror(-r));
 		return r;
 	}
 
 	const struct bpf_program *programs[NGINX_HOOKS] = {
-		[NGINX_HOOK_END] = bpf->progs.nginx_end,
-		[NGINX_HOOK_SPECIAL] = bpf->progs.nginx_special,
-		[NGINX_HOOK_START] = bpf->progs.nginx_start,
+		[NGINX_HOOK_END] = binary->bpf->progs.nginx_end,
+		[NGINX_HOOK_SPECIAL] = binary->bpf->progs.nginx_special,
+		[NGINX_HOOK_START] = binary->bpf->progs.nginx_start,
 	};
 	for (size_t i = 0; i < NGINX_HOOKS && r == 0; i++)
 		if (plan->used[i])
@@ -234,10 +254,12 @@ static void add_warning(struct nginx_binary *binary, bool *given, const char *te
 	binary->published = false;
 }
 
-void nginx_binary_publish(struct nginx_binary *binary, struct probe *probe)
+void nginx_binary_refresh(struct nginx_binary *binary, struct probe *probe)
 {
 	bool attached = binary->state == NGINX_BINARY_ATTACHED;
 
+	if (binary->bpf)
+		set_wall_offset(binary->bpf);
 	if (binary->bpf && binary->bpf->bss->ends_missed)
 		add_warning(
 			binary, &binary->warned_of_ends,

@@ -1,4 +1,4 @@
-/* One nginx binary and the probes on it. Everything but nginx_binary_publish() runs on the helper thread. */
+/* One nginx binary and the probes on it. Everything but nginx_binary_refresh() runs on the helper thread. */
 #pragma once
 
 #include <sys/stat.h>
@@ -56,5 +56,5 @@ void nginx_binary_free(struct nginx_binary *binary);
 /* Whether the file was written to since it was read. */
 bool nginx_binary_changed(const struct nginx_binary *binary);
 
-/* Main thread: logs what is new about it, and lists it among the set's targets. */
-void nginx_binary_publish(struct nginx_binary *binary, struct probe *probe);
+/* Main thread, every tick: keeps its clock and its entry among the set's targets current, and logs news. */
+void nginx_binary_refresh(struct nginx_binary *binary, struct probe *probe);

@@ -57,7 +57,7 @@ static void search_done(struct probe *probe, void *job)
 	}
 	search->released = NULL;
 	LL_FOREACH (search->binaries, binary)
-		nginx_binary_publish(binary, probe);
+		nginx_binary_refresh(binary, probe);
 
 	probe_count_lost(probe, LOSS_UNMATCHED, search->unfinished);
 	search->unfinished = 0;
@@ -115,7 +115,7 @@ void nginx_discovery_tick(struct nginx_discovery *discovery, struct probe *probe
 	discovery->follow_up = false;
 
 	LL_FOREACH (discovery->search.binaries, binary) {
-		nginx_binary_publish(binary, probe);
+		nginx_binary_refresh(binary, probe);
 		/* An exit that the kernel did not report, since it came before we knew the process's name. */
 		if (binary->witness > 0 && kill(binary->witness, 0) < 0 && errno == ESRCH)
 			discovery->wanted = true;

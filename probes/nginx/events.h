@@ -5,6 +5,7 @@
 
 #define NGINX_NAME_MAX 255 /* of a server or a location; a longer one is cut */
 #define NGINX_URI_MAX 2048
+#define NGINX_REQUEST_WORDS 256 /* the most of a request that is copied */
 #define NGINX_FILE_NAME_SIZE 256
 #define NGINX_EXITS_MAX 2048 /* between two searches */
 #define NGINX_STATUS_MAX 999
@@ -22,7 +23,7 @@ struct nginx_layout {
 	__u32 status;
 	__u32 error_status; /* may be 0 on its own */
 	__u32 server_name;  /* into the server's configuration */
-	__u32 reserved;
+	__u32 size;	    /* bytes of the request that hold all of these */
 };
 
 struct nginx_request_key {

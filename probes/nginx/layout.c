@@ -118,7 +118,7 @@ static bool status_getter_reads(struct tables *t, uint32_t offset)
 	return false;
 }
 
-/* start_sec, start_msec, method, http_version, request_line, uri, args, exten, unparsed_uri */
+/* start_sec, start_msec, method, http_version, request_line, uri, args, exten, unparsed_uri, method_name */
 static const char *derive_request_line(struct tables *t, struct nginx_layout *layout)
 {
 	uint32_t uri = variable_offset(t, "uri");
@@ -126,7 +126,8 @@ static const char *derive_request_line(struct tables *t, struct nginx_layout *la
 	layout->client_uri = variable_offset(t, "request_uri");
 	if (uri == 0 || layout->client_uri == 0)
 		return "its table of variables has no $uri or $request_uri";
-	if (uri < 256 || layout->client_uri != uri + 3 * STRING || variable_offset(t, "args") != uri + STRING)
+	if (uri < 256 || uri + 5 * STRING > NGINX_REQUEST_WORDS * WORD ||
+	    layout->client_uri != uri + 3 * STRING || variable_offset(t, "args") != uri + STRING)
 		return "$uri, $args and $request_uri are not laid out as in nginx";
 
 	/* Tengine adds raw_uri before uri and start_usec after start_msec, each with a variable to match. */
@@ -135,6 +136,7 @@ static const char *derive_request_line(struct tables *t, struct nginx_layout *la
 		layout->request_line -= STRING;
 	layout->method = layout->request_line - 2 * WORD;
 	layout->start = layout->method - (find_variable(t, "request_time_usec") ? 3 : 2) * WORD;
+	layout->size = layout->client_uri + 2 * STRING;
 	return NULL;
 }
 
@@ -155,9 +157,11 @@ static const char *derive_status(struct tables *t, struct nginx_layout *layout)
 
 	/* limit_rate, limit_rate_after, header_size, request_length, err_status. Seldom needed; so, optional.
 	 */
-	uint32_t limit_rate = variable_offset(t, "limit_rate");
-	if (limit_rate > layout->client_uri && status_getter_reads(t, limit_rate + 4 * WORD))
-		layout->error_status = limit_rate + 4 * WORD;
+	uint32_t guess = variable_offset(t, "limit_rate") + 4 * WORD;
+	if (guess >= layout->size && guess < NGINX_REQUEST_WORDS * WORD && status_getter_reads(t, guess)) {
+		layout->error_status = guess;
+		layout->size = guess + WORD;
+	}
 	return NULL;
 }
 

@@ -21,6 +21,9 @@ const volatile struct nginx_layout layout;
 const volatile __u64 end_address;
 const volatile bool has_start_probe;
 
+/* The wall clock less the monotonic one. If this is stale, requests only cost a little more. */
+__s64 wall_offset_ns;
+
 /* Signs that something is wrong with this binary, for sonde to warn of. */
 __u32 ends_missed;
 __u32 layout_contradicted;
@@ -47,12 +50,6 @@ struct connection {
 	const void *data; /* the request that it serves */
 	const void *other[8];
 	__s64 sent;
-};
-
-/* From start_sec to request_line, with room for Tengine's one extra word. */
-struct request_middle {
-	struct ngx_time start;
-	__u64 rest[5];
 };
 
 /* Gives 0 if the memory cannot be read. */
@@ -125,52 +122,65 @@ struct ending {
 	const void *request;
 	__s64 rc;
 	const void *base; /* where the binary is loaded */
-	struct request_head head;
+	__u64 process;
+	__u64 now_ns;
 	struct nginx_in_flight entry;
-	struct request_middle middle;
+	const __u64 *copy; /* of the request */
+	bool known;	   /* the copy fits the layout */
 };
 
-static __always_inline __u64 middle_word(const struct ending *e, __u32 offset)
+static __always_inline __u64 field(const struct ending *e, __u32 offset)
 {
-	__u32 index = (offset - layout.start - sizeof(struct ngx_time)) / 8;
-
-	return index < 5 ? ((const volatile __u64 *)e->middle.rest)[index] : 0;
+	return e->copy[offset / 8 % NGINX_REQUEST_WORDS];
 }
 
-/* Also checks the layout against the running program. */
-static __always_inline bool read_middle(struct ending *e)
+static __always_inline const struct request_head *head(const struct ending *e)
 {
-	if (!layout.start || bpf_probe_read_user(&e->middle, sizeof(e->middle), e->request + layout.start))
+	return (const struct request_head *)e->copy;
+}
+
+/* One long read costs less than two short ones. Also checks the layout against the running program. */
+static __always_inline bool copy_request(struct ending *e, __u64 *copy)
+{
+	__u32 size = layout.size ? layout.size : sizeof(struct request_head);
+
+	e->copy = copy;
+	if (size > NGINX_REQUEST_WORDS * 8 || bpf_probe_read_user(copy, size, e->request) || !layout.size)
 		return false;
 
-	__u64 method = middle_word(e, layout.method);
-	if (e->middle.start.seconds >> 36 == 0 && e->middle.start.milliseconds < 1000 && method != 0 &&
-	    method <= METHOD_BIT_MAX && (method & (method - 1)) == 0)
+	__u64 method = field(e, layout.method);
+	if (head(e)->signature == SIGNATURE && field(e, layout.start) >> 36 == 0 &&
+	    field(e, layout.start + 8) < 1000 && method != 0 && method <= METHOD_BIT_MAX &&
+	    (method & (method - 1)) == 0)
 		return true;
 	layout_contradicted = 1;
 	return false;
 }
 
 /* To evaluate a variable in ssl_certificate, nginx makes a request that never serves the connection. */
-static __always_inline bool is_dummy(const struct ending *e, bool known)
+static __always_inline bool is_dummy(const struct ending *e)
 {
-	return !e->entry.start_ns && e->rc == 0 &&
-	       (!known || middle_word(e, layout.method) == METHOD_UNKNOWN) &&
-	       (!known || middle_word(e, layout.request_line) == 0) &&
-	       read_word(&e->head.connection->data) != (__u64)e->request;
+	if (e->entry.start_ns || e->rc != 0 ||
+	    (e->known && (field(e, layout.method) != METHOD_UNKNOWN || field(e, layout.request_line) != 0)))
+		return false;
+	return read_word(&head(e)->connection->data) != (__u64)e->request;
 }
 
-/* $request_time: nginx's own clock, which it reads once for each turn of its event loop. -1 if unreadable. */
-static __always_inline __s64 logged_duration(const struct ending *e)
+static __always_inline __s64 to_ns(__u64 seconds, __u64 milliseconds)
+{
+	return (seconds * 1000 + milliseconds) * NS_PER_MS;
+}
+
+/* $request_time, by nginx's own clock, which it sets once for each turn of its loop. -1 if unreadable. */
+static __always_inline __s64 logged_duration(const struct ending *e, __s64 started)
 {
 	struct ngx_time now;
 
 	if (bpf_probe_read_user(&now, sizeof(now), (const void *)read_word(e->base + layout.clock)))
 		return -1;
 
-	__s64 ms = (now.seconds - e->middle.start.seconds) * 1000 +
-		   (__s64)(now.milliseconds - e->middle.start.milliseconds);
-	return ms > 0 && ms >> 40 == 0 ? ms * NS_PER_MS : 0;
+	__s64 elapsed = to_ns(now.seconds, now.milliseconds) - started;
+	return elapsed > 0 ? elapsed : 0;
 }
 
 /*
@@ -178,14 +188,22 @@ static __always_inline __s64 logged_duration(const struct ending *e)
  * nginx's clock shows beyond its own rounding was spent waiting for the header, or behind other requests.
  * With timer_resolution that clock is too coarse to tell.
  */
-static __always_inline __s64 duration(const struct ending *e, bool known, __u64 now_ns)
+static __always_inline __s64 duration(const struct ending *e)
 {
-	__s64 logged = known ? logged_duration(e) : -1;
+	__s64 measured = e->entry.start_ns ? e->now_ns - e->entry.start_ns : -1;
 
-	if (!e->entry.start_ns)
-		return logged;
+	if (!e->known)
+		return measured;
 
-	__s64 measured = now_ns - e->entry.start_ns, wait = logged - NS_PER_MS - measured;
+	/* nginx's clock is never ahead of the wall's, which mostly shows that it has nothing to add. */
+	__s64 started = to_ns(field(e, layout.start), field(e, layout.start + 8));
+	__u64 at_most = e->now_ns + wall_offset_ns - started;
+	if (measured < 0)
+		return at_most < NS_PER_MS ? 0 : logged_duration(e, started);
+	if (at_most - measured <= NS_PER_MS)
+		return measured;
+
+	__s64 wait = logged_duration(e, started) - NS_PER_MS - measured;
 	if (wait > 0 && wait < HEADER_WAIT_MAX_NS && read_word(e->base + layout.clock_period) == 0)
 		return measured + wait;
 	return measured;
@@ -194,12 +212,11 @@ static __always_inline __s64 duration(const struct ending *e, bool known, __u64 
 /* $status, as it will be once ngx_http_free_request() has taken `rc` into account. */
 static __always_inline __u16 final_status(const struct ending *e)
 {
-	__u64 status = layout.error_status ? read_word(e->request + layout.error_status) : 0;
+	__u64 status = layout.error_status ? field(e, layout.error_status) : 0;
 
 	if (!status) {
-		if (bpf_probe_read_user(&status, sizeof(status), e->request + layout.status))
-			return NGINX_STATUS_UNKNOWN;
-		if (e->rc > 0 && (!status || !read_word(&e->head.connection->sent)))
+		status = field(e, layout.status);
+		if (e->rc > 0 && (!status || !read_word(&head(e)->connection->sent)))
 			status = e->rc;
 	}
 	return status <= NGINX_STATUS_MAX ? status : NGINX_STATUS_UNKNOWN;
@@ -223,56 +240,96 @@ static __always_inline __s64 copy_string(char *to, const void *source, __u64 lim
 	return text.size;
 }
 
-/* The core module's configuration comes first in srv_conf and loc_conf. Returns the bytes of text. */
-static __always_inline __u64 describe(struct nginx_request *event, const struct ending *e)
+/* The core module's configuration comes first in srv_conf and loc_conf. */
+static __always_inline void read_names(struct nginx_request *event, const struct names_key *key)
 {
-	const void *locations = e->entry.location ? (const void *)e->entry.location : e->head.loc_conf;
-	const void *server = (const void *)read_word(e->head.srv_conf);
-	__u64 server_size, location_size, uri_size = 0;
-
-	/* error_page and X-Accel-Redirect turn any method into GET; the request line keeps the client's. */
-	event->method = middle_word(e, layout.method);
-	if (event->method == NGINX_METHOD_GET && middle_word(e, layout.request_line))
-		bpf_probe_read_user(event->first_word, sizeof(event->first_word),
-				    (const void *)middle_word(e, layout.request_line + 8));
+	const void *server = (const void *)read_word(key->srv_conf);
+	const void *location = (const void *)read_word(key->loc_conf);
+	__u64 server_size, location_size;
 
 	if (copy_string(event->text, server + layout.server_name, NGINX_NAME_MAX, &server_size) >= 0)
 		event->flags |= NGINX_HAS_SERVER;
-	if (copy_string(event->text + server_size, (const void *)read_word(locations), NGINX_NAME_MAX,
-			&location_size) >= 0)
+	if (copy_string(event->text + server_size, location, NGINX_NAME_MAX, &location_size) >= 0)
 		event->flags |= NGINX_HAS_LOCATION;
-	if (sonde.tracing &&
-	    copy_string(event->text + server_size + location_size, e->request + layout.client_uri,
-			NGINX_URI_MAX, &uri_size) > NGINX_URI_MAX)
-		event->flags |= NGINX_URI_CUT;
-
 	event->server_size = server_size;
 	event->location_size = location_size;
-	event->uri_size = uri_size;
-	return server_size + location_size + uri_size;
 }
 
-static __always_inline void report(struct nginx_request *event, const struct ending *e, bool known)
+static __always_inline void copy_cached_text(void *to, const void *from)
 {
-	__u64 now_ns = bpf_ktime_get_ns();
-	__s64 duration_ns = duration(e, known, now_ns);
-	__u16 status = known ? final_status(e) : NGINX_STATUS_UNKNOWN;
+	__builtin_memcpy((__u64 *)to, (const __u64 *)from, CACHED_TEXT_SIZE);
+}
+
+/* The names are six reads away, and a worker's configuration never changes. Slot 0 owns the CPU's cache. */
+static __always_inline void put_names(struct nginx_request *event, const struct ending *e, int slot)
+{
+	const __u8 both = NGINX_HAS_SERVER | NGINX_HAS_LOCATION;
+	const struct names_key key = {
+		.srv_conf = head(e)->srv_conf,
+		.loc_conf = e->entry.location ? (const void *)e->entry.location : head(e)->loc_conf,
+		.owner = e->now_ns >> CACHE_PERIOD_SHIFT << 32 | e->process,
+	};
+	__u32 index = ((__u64)key.loc_conf ^ e->process) * 0x9e3779b97f4a7c15 >> (64 - CACHE_INDEX_BITS);
+	struct cached_names *cached = slot == 0 ? bpf_map_lookup_elem(&nginx_name_cache, &index) : NULL;
+
+	if (cached && cached->key.owner == key.owner && cached->key.loc_conf == key.loc_conf &&
+	    cached->key.srv_conf == key.srv_conf) {
+		event->flags = both;
+		event->server_size = cached->server_size;
+		event->location_size = cached->location_size;
+		copy_cached_text(event->text, cached->text);
+		return;
+	}
+
+	read_names(event, &key);
+	if (cached && event->flags == both && event->server_size + event->location_size <= CACHED_TEXT_SIZE) {
+		cached->key = key;
+		cached->server_size = event->server_size;
+		cached->location_size = event->location_size;
+		copy_cached_text(cached->text, event->text);
+	}
+}
+
+/* Returns the bytes of text. */
+static __always_inline __u64 describe(struct nginx_request *event, const struct ending *e, int slot)
+{
+	__u64 line = field(e, layout.request_line + 8), method_name = field(e, layout.client_uri + 24);
+	__u64 uri_size = 0;
+
+	/* error_page and X-Accel-Redirect turn any method into GET; the request line keeps the client's. */
+	event->method = field(e, layout.method);
+	if (event->method == NGINX_METHOD_GET && method_name != line && field(e, layout.request_line))
+		bpf_probe_read_user(event->first_word, sizeof(event->first_word), (const void *)line);
+
+	put_names(event, e, slot);
+	__u64 size = (__u64) * (volatile __u8 *)&event->server_size + *(volatile __u8 *)&event->location_size;
+	if (sonde.tracing && copy_string(event->text + size, e->request + layout.client_uri, NGINX_URI_MAX,
+					 &uri_size) > NGINX_URI_MAX)
+		event->flags |= NGINX_URI_CUT;
+	event->uri_size = uri_size;
+	return size + uri_size;
+}
+
+static __always_inline void report(struct nginx_request *event, const struct ending *e, int slot)
+{
+	__s64 duration_ns = duration(e);
+	__u16 status = e->known ? final_status(e) : NGINX_STATUS_UNKNOWN;
 
 	if (duration_ns < 0) {
-		sonde_lose(known ? LOSS_UNREADABLE : LOSS_UNMATCHED);
+		sonde_lose(e->known ? LOSS_UNREADABLE : LOSS_UNMATCHED);
 		return;
 	}
 	if (duration_ns < sonde.filter.slower_ns || (sonde.filter.failures_only && status < 400))
 		return;
 
 	__builtin_memset(event, 0, __builtin_offsetof(struct nginx_request, task));
-	event->time_ns = now_ns;
+	event->time_ns = e->now_ns;
 	event->kind = NGINX_REQUEST;
 	event->status = status;
 	event->duration_ns = duration_ns;
 	sonde_identify(&event->task);
 	if (sonde_task_wanted(&event->task))
-		sonde_submit(event, sizeof(*event) + (known ? describe(event, e) : 0));
+		sonde_submit(event, sizeof(*event) + (e->known ? describe(event, e, slot) : 0));
 }
 
 SEC("uprobe")
@@ -280,9 +337,12 @@ int BPF_KPROBE(nginx_end, const void *request, __s64 rc)
 {
 	struct nginx_request_key key = key_of(request);
 	struct nginx_in_flight *entry = bpf_map_lookup_elem(&nginx_in_flight, &key);
-	struct ending e = { .request = request,
-			    .rc = rc,
-			    .base = (const void *)(PT_REGS_IP(ctx) - end_address) };
+	struct ending e = {
+		.request = request,
+		.rc = rc,
+		.base = (const void *)(PT_REGS_IP(ctx) - end_address),
+		.process = key.process,
+	};
 
 	/* Before the scope: a worker can be moved out of it in mid-request. */
 	if (entry) {
@@ -292,16 +352,14 @@ int BPF_KPROBE(nginx_end, const void *request, __s64 rc)
 	if (!sonde_in_scope())
 		return 0;
 
-	bool known = !bpf_probe_read_user(&e.head, sizeof(e.head), request) &&
-		     e.head.signature == SIGNATURE && read_middle(&e);
-	if (is_dummy(&e, known))
-		return 0;
-
 	int slot = nginx_scratch_claim();
-	struct nginx_request *event = (struct nginx_request *)nginx_scratch_at(slot);
-	if (event) {
-		report(event, &e, known);
-		nginx_scratch_release(slot);
-	}
+	struct request_room *room = nginx_scratch_at(slot);
+	if (!room)
+		return 0;
+	e.now_ns = bpf_ktime_get_ns();
+	e.known = copy_request(&e, room->request);
+	if (!is_dummy(&e))
+		report((struct nginx_request *)room->event, &e, slot);
+	nginx_scratch_release(slot);
 	return 0;
 }

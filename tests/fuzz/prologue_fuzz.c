@@ -1,4 +1,5 @@
-/* The instruction decoder: a probe lands inside the function, and reading more arguments never moves it. */
+/* The instruction decoder: a probe lands inside the function, and reading more arguments never moves it down.
+ */
 #include "probes/uprobe.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *code, size_t size)
@@ -10,7 +11,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *code, size_t size)
 	for (unsigned arguments = 1; arguments <= 6; arguments++) {
 		int offset = uprobe_place_x86(code, size, arguments);
 
-		if (offset >= 0 && offset != loosest)
+		if (offset > loosest)
 			abort();
 	}
 	return 0;

@@ -4,21 +4,12 @@ A container here is what sonde can see of a real one: mount and PID namespaces o
 of a shared image as its root, and a cgroup named as Docker names it.
 """
 
-import contextlib
-import os
 import re
 import secrets
 import shlex
 import shutil
-import signal
 import subprocess
-import time
 from pathlib import Path
-
-
-def enter(cgroup):
-    """A preexec_fn that moves the child into a cgroup directory before it runs anything."""
-    return lambda: (Path(cgroup) / "cgroup.procs").write_text("0")
 
 
 class Image:
@@ -46,7 +37,7 @@ class Image:
 
 
 class Container:
-    """Runs `argv` as PID 1 of a container below the cgroup directory `parent`.
+    """Runs `argv` as PID 1 of a container below the Cgroup `parent`.
 
     Each of `volumes` is a host directory, which appears at the same path. The network is the host's.
     """
@@ -54,8 +45,7 @@ class Container:
     def __init__(self, image, parent, argv, volumes=(), **popen):
         full_id = secrets.token_hex(32)
         self.id = full_id[:12]
-        self.cgroup = Path(parent) / f"docker-{full_id}.scope"
-        self.cgroup.mkdir()
+        self.cgroup = parent.child(f"docker-{full_id}.scope")
         layers = image.directory.with_name(f"layers-{self.id}")
         for name in ("upper", "work", "root"):
             (layers / name).mkdir(parents=True)
@@ -67,33 +57,15 @@ class Container:
             steps += [["mkdir", "-p", f"{root}{volume}"], ["mount", "--rbind", volume, f"{root}{volume}"]]
         steps += [["cd", root], ["pivot_root", ".", "old"], ["exec", *argv]]
         script = " && ".join(shlex.join(map(str, step)) for step in steps)
-        self.process = subprocess.Popen(
-            ["unshare", "--mount", "--pid", "--fork", "--kill-child", "sh", "-c", script],
-            preexec_fn=enter(self.cgroup),
-            **popen,
-        )
-
-    def pids(self):
-        """Its processes, by their PIDs on the host."""
-        members = map(int, (self.cgroup / "cgroup.procs").read_text().split())
-        return [pid for pid in members if pid != self.process.pid]
+        self.process = self.cgroup.popen(["unshare", "--mount", "--pid", "--fork", "sh", "-c", script], **popen)
 
     def init_pid(self):
+        """The host's number for its PID 1."""
         pid = self.process.pid
         return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
 
     def stop(self):
-        if not self.cgroup.exists():
-            return
-        for pid in self.pids():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(pid, signal.SIGKILL)
-        self.process.kill()
-        self.process.wait()
-        deadline = time.monotonic() + 30
-        while "populated 1" in (self.cgroup / "cgroup.events").read_text() and time.monotonic() < deadline:
-            time.sleep(0.01)
-        self.cgroup.rmdir()
+        self.cgroup.remove()
 
     def __enter__(self):
         return self

@@ -40,6 +40,16 @@ static void moves_past_what_changes_nothing(_unused_ void **state)
 	assert_int_equal(PLACE("\x48\x8d\x05SSSS" PUSH_RBX, 2), 7);
 }
 
+static void prefers_a_jump_to_a_push(_unused_ void **state)
+{
+	/* push; testq $0x100,(%r12); jne */
+	assert_int_equal(PLACE(ENDBR PUSH_RBX "\x49\xf7\x04\x24\x00\x01\x00\x00\x75\x00\xc3", 2), 13);
+	/* push; xor %esi,%esi; jne */
+	assert_int_equal(PLACE(ENDBR PUSH_RBX "\x31\xf6\x75\x00\xc3", 2), 4);
+	/* push; again: cmpq $0,(%rdi); jne again */
+	assert_int_equal(PLACE(ENDBR PUSH_RBX "\x48\x83\x3f\x00\x75\xfa\xc3", 2), 4);
+}
+
 static void keeps_the_arguments_that_are_read(_unused_ void **state)
 {
 	assert_int_equal(PLACE("\x31\xf6" PUSH_RBX, 1), 2); /* xor %esi,%esi */
@@ -111,6 +121,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(stays_on_an_emulated_entry),
 		cmocka_unit_test(moves_past_what_changes_nothing),
+		cmocka_unit_test(prefers_a_jump_to_a_push),
 		cmocka_unit_test(keeps_the_arguments_that_are_read),
 		cmocka_unit_test(keeps_memory_as_it_was),
 		cmocka_unit_test(refuses_what_is_not_certain),

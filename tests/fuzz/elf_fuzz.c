@@ -1,0 +1,45 @@
+/* Everything that sonde reads from a binary that a container chose. The seed is a miniature of nginx. */
+#include <fcntl.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "probes/nginx/layout.h"
+#include "probes/uprobe.h"
+
+static void read_all_of(struct elf_file *file)
+{
+	_cleanup_close_ int no_debug_files = open("/proc/self/fdinfo", O_PATH | O_CLOEXEC);
+	struct nginx_layout layout;
+	struct uprobe_site site;
+	struct elf_symbol symbol;
+
+	elf_file_add_debug_file(file, no_debug_files, "/sbin/nginx");
+	nginx_layout_is_nginx(file);
+
+	/* The BPF program takes every field from a copy of `size` bytes. */
+	if (!nginx_layout_derive(file, &layout) &&
+	    (layout.size > NGINX_REQUEST_WORDS * 8 || layout.status >= layout.start ||
+	     layout.start >= layout.size || layout.client_uri + 32 > layout.size ||
+	     layout.error_status >= layout.size))
+		abort();
+
+	if (uprobe_locate(file, "ngx_http_free_request", 2, &site) == 0) {
+		if (site.offset - site.entry >= 64)
+			abort();
+		if (elf_file_function_at(file, site.address, &symbol) == 0 &&
+		    strlen(symbol.name) > ELF_TABLE_MAX)
+			abort();
+	}
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	_cleanup_(elf_file_freep) struct elf_file *file = NULL;
+	_cleanup_close_ int fd = memfd_create("binary", MFD_CLOEXEC);
+
+	if (write(fd, data, size) != (ssize_t)size)
+		abort();
+	if (elf_file_open(fd, &file) == 0)
+		read_all_of(file);
+	return 0;
+}

@@ -1,0 +1,403 @@
+"""Real nginx servers for tests, each from a private copy of its binary, and clients to load them.
+
+The access log is the independent source. nginx has no variable for the location, so each location in the
+test site sets $place to its own name.
+"""
+
+import collections
+import contextlib
+import functools
+import http.server
+import os
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from harness import debs
+from harness.container import Container, Image
+from harness.util import free_port, wait_until
+
+VERSIONS = ("1.22", "1.26", "1.31")
+METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PATCH"}
+DOWNLOAD_SECONDS = 3
+
+CONFIG = """
+user root;
+daemon {daemon};
+worker_processes {workers};
+pid {dir}/nginx.pid;
+{main}
+events {{ worker_connections 2048; }}
+http {{
+    log_format plain '$status\\t$request\\t$server_name\\t$place\\t$request_time';
+    access_log {access_log};
+    uninitialized_variable_warn off;
+    keepalive_requests 1000000;
+    client_header_timeout {header_timeout};
+    {temp_paths}
+    root {dir}/www;
+    map $pid $certificate {{ default {certificate}; }}
+    upstream inner {{ server 127.0.0.1:{inner_port}; keepalive 16; }}
+
+    server {{
+        server_name shop.example;
+        listen 127.0.0.1:{port} reuseport;
+        listen 127.0.0.1:{h2_port} http2;
+        listen 127.0.0.1:{tls_port} ssl http2;
+        ssl_certificate $certificate;
+        ssl_certificate_key $certificate;
+
+        location / {{ set $place /; }}
+        location /ok {{ set $place /ok; return 200 "ok\\n"; }}
+        location /moved {{ set $place /moved; return 301 /ok; }}
+        location /drop {{ set $place /drop; return 444; }}
+        location ~ [.]php {{ set $place [.]php; if ($arg_deny) {{ return 403; }} return 204; }}
+        location /try {{ try_files /absent @fallback; }}
+        location @fallback {{ set $place @fallback; return 202 "later\\n"; }}
+        location /rewrite {{ rewrite ^ /ok last; }}
+        location /guarded {{ set $place /guarded; auth_request /auth; try_files /index.html =500; }}
+        location /page {{ set $place /page; ssi on; default_type text/html; }}
+        location /auth {{ internal; return 204; }}
+        location /part {{ internal; return 404; }}
+        location /dead {{
+            set $place /dead;
+            proxy_pass http://unix:{dir}/nobody-listens;
+            error_page 502 /sorry;
+        }}
+        location /masked {{ set $place /masked; error_page 404 =200 /sorry; }}
+        location /sorry {{ internal; try_files /index.html =500; }}
+        location /proxy {{
+            set $place /proxy;
+            proxy_pass http://inner;
+            proxy_http_version 1.1;
+            proxy_set_header Connection "";
+        }}
+        location /sleep {{ set $place /sleep; proxy_pass http://127.0.0.1:{backend_port}; }}
+        location /download {{ set $place /download; limit_rate 100k; }}
+    }}
+    server {{
+        server_name blog.example;
+        listen 127.0.0.1:{port};
+        location /ok {{ set $place /ok; return 200 "blog\\n"; }}
+    }}
+    server {{
+        server_name inner;
+        listen 127.0.0.1:{inner_port};
+        location / {{ set $place /; return 200 "inner\\n"; }}
+    }}
+}}
+"""
+
+
+def _run(*argv):
+    return subprocess.run(list(map(str, argv)), capture_output=True, text=True, check=True).stdout
+
+
+@functools.cache
+def stock_binary(version):
+    """The shared original. Never run it under sonde: probes would reach everyone else who does."""
+    if version == "1.22":
+        return Path("/usr/sbin/nginx")
+    if version == "1.26":
+        return debs.unpack("trixie", "nginx") / "usr/sbin/nginx"
+
+    def build(root):
+        _run("micromamba", "create", "-y", "-p", root / "env", "-c", "conda-forge", f"nginx={version}")
+
+    return debs.cached(f"conda-nginx-{version}", build) / "env/sbin/nginx"
+
+
+def certificate():
+    def build(root):
+        pem = root / "site.pem"
+        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 3650 -subj /CN=test"
+        _run("openssl", *request.split(), "-keyout", pem, "-out", pem)
+
+    return debs.cached("nginx-certificate", build) / "site.pem"
+
+
+def install(version, directory, name="nginx"):
+    """Puts a private copy of a binary in directory/sbin, replacing any as a package manager would."""
+    source, target = stock_binary(version), Path(directory) / "sbin" / name
+    target.parent.mkdir(parents=True, exist_ok=True)
+    libraries = Path(directory) / "lib"
+    if version == "1.31" and not libraries.exists():
+        libraries.symlink_to(source.parent.parent / "lib")  # it looks in $ORIGIN/../lib
+    shutil.copy(source, f"{target}.new")
+    os.rename(f"{target}.new", target)
+    return target
+
+
+def image(version, directory):
+    """A container image with nginx at /usr/sbin/nginx."""
+    made = Image(directory)
+    made.add_program(stock_binary(version), "/usr/sbin/nginx")
+    if version == "1.31":
+        (made.directory / "usr/lib").symlink_to(stock_binary(version).parent.parent / "lib")
+    return made
+
+
+class Line(NamedTuple):
+    """A line of the access log, with the method as sonde's fixed list has it."""
+
+    server: str
+    location: str
+    method: str
+    status: str
+    uri: str
+    seconds: float
+
+    @classmethod
+    def parse(cls, text):
+        status, request, server, place, seconds = text.split("\t")
+        method, uri, *_ = [*request.split(" "), ""]
+        method = method if method in METHODS else "other"
+        return cls(server, "" if place == "-" else place, method, status, uri, float(seconds))
+
+
+class Backend(http.server.ThreadingHTTPServer):
+    """Answers /sleep/MILLISECONDS after that long, and /sleep/hold once `release` is set."""
+
+    request_queue_size = 256
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            wait = self.path.split("/")[2]
+            self.server.seen.append(self.path)
+            if wait == "hold":
+                self.server.release.wait()
+            else:
+                time.sleep(int(wait) / 1000)
+            with contextlib.suppress(ConnectionError):
+                self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: 3\r\n\r\nok\n")
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), self.Handler)
+        self.seen = []
+        self.release = threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def stop(self):
+        self.release.set()
+        self.shutdown()
+        self.server_close()
+
+
+class Nginx:
+    """The test site, running in the Cgroup `cgroup`.
+
+    It runs a fresh copy of `version`, unless given a `binary`, or an `image` to run in a container.
+    `launcher` goes before the binary on the command line, and `main` into the configuration's top level.
+    """
+
+    def __init__(self, cgroup, version="1.22", *, binary=None, image=None, launcher=(), **options):
+        self.dir = Path(tempfile.mkdtemp(prefix="sonde-nginx-"))
+        self.backend = Backend()
+        self.port, self.h2_port, self.tls_port = free_port(), free_port(), free_port()
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.container = self.process = None
+        self._write_site(**options)
+        arguments = ["-p", self.dir, "-c", self.dir / "nginx.conf", "-e", self.dir / "error.log"]
+        if image:
+            self.container = Container(image, cgroup, ["/usr/sbin/nginx", *arguments], volumes=[self.dir])
+        else:
+            self.binary = binary or install(version, self.dir)
+            self.process = cgroup.popen([*launcher, self.binary, *arguments])
+        try:
+            wait_until(self._started, "nginx to start its workers")
+        except BaseException:
+            print(self.errors())
+            self.stop()
+            raise
+
+    def _write_site(self, workers=2, daemon=False, log=True, header_timeout="60s", main=""):
+        self.worker_count = workers
+        www = self.dir / "www"
+        www.mkdir()
+        (www / "index.html").write_text("hello\n")
+        (www / "page").write_text('<!--# include virtual="/part" --><!--# include virtual="/auth" -->\n')
+        (www / "download").write_bytes(bytes(102400 * DOWNLOAD_SECONDS))
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        config = CONFIG.format(
+            dir=self.dir,
+            daemon="on" if daemon else "off",
+            workers=workers,
+            main=main,
+            access_log=f"{self.dir}/access.log plain" if log else "off",
+            header_timeout=header_timeout,
+            temp_paths=" ".join(f"{kind}_temp_path {self.dir}/{kind};" for kind in kinds),
+            certificate=shutil.copy(certificate(), self.dir),
+            port=self.port,
+            h2_port=self.h2_port,
+            tls_port=self.tls_port,
+            inner_port=free_port(),
+            backend_port=self.backend.server_port,
+        )
+        (self.dir / "nginx.conf").write_text(config)
+
+    def _started(self):
+        with contextlib.suppress(OSError, ValueError):
+            return len(self.workers()) == self.worker_count
+        return False
+
+    def errors(self):
+        log = self.dir / "error.log"
+        return log.read_text(errors="replace") if log.exists() else ""
+
+    def master(self, pid_file="nginx.pid"):
+        return self.container.init_pid() if self.container else int((self.dir / pid_file).read_text())
+
+    def workers(self, master=None):
+        master = master or self.master()
+        children = Path(f"/proc/{master}/task/{master}/children").read_text().split()
+        return {int(pid) for pid in children if b"worker" in _command_line(pid)}
+
+    def reload(self):
+        """Returns once the new workers run. The old ones may still be finishing requests."""
+        old = self.workers()
+        os.kill(self.master(), signal.SIGHUP)
+        wait_until(lambda: len(self.workers() - old) == self.worker_count, "new workers")
+
+    def log(self):
+        text = (self.dir / "access.log").read_text("latin-1")
+        return [Line.parse(line) for line in text.split("\n")[:-1]]
+
+    def counts(self):
+        """The access log by (server, location, method, status)."""
+        return collections.Counter(line[:4] for line in self.log())
+
+    def wait_for_log(self, count):
+        """A client can have its answer before nginx is done with the request."""
+        log = self.dir / "access.log"
+        wait_until(lambda: log.read_bytes().count(b"\n") >= count, f"{count} lines in the access log")
+
+    def connect(self, data=b""):
+        connection = socket.create_connection(("127.0.0.1", self.port), timeout=60)
+        connection.sendall(data)
+        return connection
+
+    def exchange(self, data):
+        """Sends bytes and returns all that comes back. nginx has logged them by the time it closes."""
+        with self.connect(data) as connection, contextlib.suppress(ConnectionResetError):
+            return b"".join(iter(lambda: connection.recv(65536), b""))
+        return b""
+
+    def get(self, *paths, method="GET", host="shop.example"):
+        """Pipelines the requests on one connection."""
+        heads = [f"{method} {path} HTTP/1.1\r\nHost: {host}\r\n" for path in paths]
+        return self.exchange(("\r\n".join(heads) + "Connection: close\r\n\r\n").encode("latin-1"))
+
+    def hold(self, count):
+        """Returns connections whose requests stay in flight until backend.release is set."""
+        expected = len(self.backend.seen) + count
+        connections = [self.connect(b"GET /sleep/hold HTTP/1.0\r\n\r\n") for _ in range(count)]
+        wait_until(lambda: len(self.backend.seen) == expected, "the requests to reach the backend")
+        return connections
+
+    def stop(self):
+        self.backend.stop()
+        if self.container:
+            self.container.stop()
+        for pid_file in ("nginx.pid.oldbin", "nginx.pid") if self.process else ():
+            with contextlib.suppress(OSError, ValueError):
+                master = self.master(pid_file)
+                os.kill(master, signal.SIGTERM)
+                wait_until(lambda pid=master: not _command_line(pid), "nginx to exit")
+        if self.process:
+            self.process.kill()
+            self.process.wait()
+        shutil.rmtree(self.dir, ignore_errors=True)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+def _command_line(pid):
+    """Empty once the process has exited."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/cmdline").read_bytes()
+    return b""
+
+
+PATHS = (
+    "/ok",
+    "/index.html",
+    "/absent",
+    "/moved",
+    "/a.php",
+    "/a.php?deny=1",
+    "/try",
+    "/rewrite",
+    "/guarded",
+    "/page",
+    "/dead",
+    "/masked",
+    "/proxy",
+)
+
+
+def every_route(site):
+    """One request of each ordinary kind, by each method."""
+    for method in sorted(METHODS) + ["BREW"]:
+        site.get(*PATHS, method=method)
+    site.get("/ok", "/absent", host="blog.example")
+    site.get("/drop")
+
+
+def h2load(site, protocol, requests, paths=PATHS, method="GET", clients=4, streams=8):
+    """Starts h2load. `protocol` is http1 (pipelined), h2c, tls or h2."""
+    base, options = {
+        "http1": (site.url, ["--h1"]),
+        "h2c": (f"http://127.0.0.1:{site.h2_port}", []),
+        "tls": (f"https://127.0.0.1:{site.tls_port}", ["--h1"]),
+        "h2": (f"https://127.0.0.1:{site.tls_port}", []),
+    }[protocol]
+    counts = [f"-n{requests}", f"-c{clients}", f"-m{streams}", f"-H:method: {method}"]
+    return subprocess.Popen(
+        ["h2load", *options, *counts, *(base + path for path in paths)], stdout=subprocess.DEVNULL
+    )
+
+
+REQUESTS = "sonde_nginx_requests_total"
+DURATION = "sonde_nginx_request_duration_seconds"
+
+
+def counted(metrics, **labels):
+    """What sonde counted, in the form of Nginx.counts()."""
+    sums = metrics.by(REQUESTS, "server", "location", "method", "status", **labels)
+    return collections.Counter({tuple(label or "" for label in key): n for key, n in sums.items()})
+
+
+def wait_for_targets(sonde, attached, failed=0):
+    def settled():
+        targets = sonde.metrics().by("sonde_probe_set_targets", "state", set="nginx")
+        return (targets["attached"], targets["failed"]) == (attached, failed)
+
+    wait_until(settled, f"{attached} attached and {failed} failed nginx binaries")
+
+
+def assert_matches_log(sonde, *sites):
+    """Every request in the logs is counted once, under the same labels, and nothing else is."""
+    last = {}
+
+    def agree():
+        last["metrics"] = sonde.metrics()
+        last["logged"] = sum((site.counts() for site in sites), collections.Counter())
+        return counted(last["metrics"]) == last["logged"]
+
+    with contextlib.suppress(TimeoutError):
+        wait_until(agree)  # nginx may not be done with the last requests
+    logged, seen = last["logged"], counted(last["metrics"])
+    assert logged, "the access log is empty"
+    assert seen == logged, f"only in the log: {logged - seen}; only in sonde: {seen - logged}"
+    assert last["metrics"].total(f"{DURATION}_count") == logged.total()
+    return last["metrics"]

@@ -1,0 +1,108 @@
+"""The nginx set when workers die, tables fill up, and sonde itself is stopped or killed."""
+
+import json
+import os
+import re
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+from harness import nginx
+from harness.nginx import REQUESTS, Nginx, assert_matches_log, wait_for_targets
+from harness.sonde import Daemon
+from harness.util import wait_until
+
+
+def bpftool(*arguments):
+    argv = ["/usr/sbin/bpftool", "--json", *map(str, arguments)]
+    return json.loads(subprocess.run(argv, capture_output=True, check=False).stdout)
+
+
+def held_ids(sonde, kind):
+    infos = "".join(info.read_text() for info in Path(f"/proc/{sonde.pid}/fdinfo").iterdir())
+    return set(re.findall(rf"^{kind}_id:\s*(\d+)", infos, re.MULTILINE))
+
+
+def in_flight(sonde):
+    """The number of entries in the kernel's table of requests."""
+    (table,) = (n for n in held_ids(sonde, "map") if bpftool("map", "show", "id", n).get("name") == "nginx_in_flight")
+    return len(bpftool("map", "dump", "id", table))
+
+
+def test_workers_killed_in_mid_request_leak_nothing(cgroup):
+    with Nginx(cgroup) as site, Daemon(["nginx"], cgroup) as sonde:
+        for round_number in (1, 2, 3):
+            connections = site.hold(40)
+            assert in_flight(sonde) == 40
+            killed = site.workers()
+            for worker in killed:
+                os.kill(worker, signal.SIGKILL)
+            wait_until(lambda n=round_number: sonde.metrics().lost("nginx") == {"unmatched": 40 * n})
+            assert in_flight(sonde) == 0
+            wait_until(lambda old=killed: len(site.workers() - old) == 2, "new workers")
+            for connection in connections:
+                connection.close()
+        nginx.every_route(site)
+        assert_matches_log(sonde, site)
+        assert in_flight(sonde) == 0
+        assert "never seen to end" not in sonde.log
+
+
+def test_a_full_map_is_counted_and_costs_only_precision(cgroup):
+    with Nginx(cgroup) as site, Daemon(["nginx"], cgroup, {"nginx.max_in_flight": 8}) as sonde:
+        connections = site.hold(20)
+        assert sonde.metrics().lost("nginx") == {"map_full": 12}
+        site.backend.release.set()
+        assert all(b" 200 " in connection.recv(100) for connection in connections)
+        assert assert_matches_log(sonde, site).total(REQUESTS) == 20
+        assert in_flight(sonde) == 0
+
+
+def test_a_full_ring_is_counted_and_hides_no_new_binary(cgroup):
+    with Nginx(cgroup) as site, Daemon(["nginx"], cgroup, {"nginx.ring_size": "64K"}) as sonde:
+        sonde.process.send_signal(signal.SIGSTOP)
+        nginx.h2load(site, "http1", 20000, paths=["/ok"]).wait()
+        site.wait_for_log(20000)
+        for _ in range(5):
+            cgroup.run(["true"])  # their notices take the ring's last bytes
+        with Nginx(cgroup):
+            sonde.process.send_signal(signal.SIGCONT)
+            wait_for_targets(sonde, 2)
+        metrics = sonde.metrics()
+        assert metrics.lost("nginx") == {"ring_full": 20000 - metrics.total(REQUESTS)}
+
+
+def test_a_binary_is_attached_once_descriptors_are_free_again(cgroup):
+    with Daemon(["nginx"], cgroup) as sonde:
+        limits = resource.prlimit(sonde.pid, resource.RLIMIT_NOFILE)
+        resource.prlimit(sonde.pid, resource.RLIMIT_NOFILE, (3, limits[1]))
+        with Nginx(cgroup) as site:
+            sonde.wait_for_log("cannot finish looking for nginx.*Too many open files")
+            resource.prlimit(sonde.pid, resource.RLIMIT_NOFILE, limits)
+            wait_for_targets(sonde, 1)
+            site.get("/ok")
+            assert_matches_log(sonde, site)
+
+
+def test_killing_sonde_under_load_leaves_nginx_unharmed(cgroup):
+    with Nginx(cgroup, "1.26") as site, Daemon(["nginx"], cgroup) as sonde:
+        workers, programs = site.workers(), held_ids(sonde, "prog")
+        load = nginx.h2load(site, "h2c", 60000, paths=["/ok", "/moved"])
+        site.wait_for_log(5000)
+        sonde.kill()
+        load.wait()
+        site.wait_for_log(60000)
+        assert {key[3]: count for key, count in site.counts().items()} == {"200": 30000, "301": 30000}
+        assert site.workers() == workers
+        assert len(programs) >= 6
+        wait_until(lambda: all("error" in bpftool("prog", "show", "id", n) for n in programs), "no programs")
+
+
+def test_reloading_sonde_under_load_loses_nothing(cgroup):
+    with Nginx(cgroup) as site, Daemon(["nginx"], cgroup) as sonde:
+        load = nginx.h2load(site, "http1", 30000)
+        site.wait_for_log(1000)
+        assert sonde.reload()
+        load.wait()
+        assert assert_matches_log(sonde, site).lost("nginx") == {}
