@@ -14,9 +14,8 @@
 
 /* Offsets into a request unless noted. All zero when they could not be derived. */
 struct nginx_layout {
-	__u64 clock;	    /* the address of ngx_cached_time, as linked */
-	__u64 clock_period; /* that of ngx_timer_resolution */
-	__u32 start;	    /* start_sec, then start_msec */
+	__u64 clock; /* the address of ngx_cached_time, as linked */
+	__u32 start; /* start_sec, then start_msec */
 	__u32 method;
 	__u32 request_line;
 	__u32 client_uri;

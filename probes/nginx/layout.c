@@ -184,18 +184,15 @@ const char *nginx_layout_derive(struct elf_file *file, struct nginx_layout *ret)
 {
 	struct tables t = { .file = file };
 	struct nginx_layout layout = { 0 };
-	struct elf_symbol clock, period;
+	struct elf_symbol clock;
 	const char *problem;
 
 	*ret = layout;
 	if (elf_file_symbol(file, "ngx_cached_time", &clock) < 0)
 		return "the symbol ngx_cached_time is missing";
-	if (elf_file_symbol(file, "ngx_timer_resolution", &period) < 0)
-		return "the symbol ngx_timer_resolution is missing";
 	if (elf_file_data(file, &t.data) < 0)
 		return "its data segment is malformed or too large";
 	layout.clock = clock.address;
-	layout.clock_period = period.address;
 
 	problem = derive_request_line(&t, &layout);
 	if (!problem)

@@ -28,6 +28,14 @@ __s64 wall_offset_ns;
 __u32 ends_missed;
 __u32 layout_contradicted;
 
+struct signal_struct___timer {
+	__s64 it_real_incr;
+} __attribute__((preserve_access_index));
+
+struct task_struct___timer {
+	struct signal_struct___timer *signal;
+} __attribute__((preserve_access_index));
+
 /* The parts of nginx's structures that are the same in every build. */
 struct ngx_str {
 	__u64 size;
@@ -183,10 +191,15 @@ static __always_inline __s64 logged_duration(const struct ending *e, __s64 start
 	return elapsed > 0 ? elapsed : 0;
 }
 
+/* With timer_resolution, a worker sets its clock only when an interval timer fires. */
+static __always_inline bool has_coarse_clock(void)
+{
+	return BPF_CORE_READ((struct task_struct___timer *)current_task(), signal, it_real_incr) != 0;
+}
+
 /*
  * The start probe fires once the header is complete, while $request_time runs from its first byte. Whatever
  * nginx's clock shows beyond its own rounding was spent waiting for the header, or behind other requests.
- * With timer_resolution that clock is too coarse to tell.
  */
 static __always_inline __s64 duration(const struct ending *e)
 {
@@ -204,7 +217,7 @@ static __always_inline __s64 duration(const struct ending *e)
 		return measured;
 
 	__s64 wait = logged_duration(e, started) - NS_PER_MS - measured;
-	if (wait > 0 && wait < HEADER_WAIT_MAX_NS && read_word(e->base + layout.clock_period) == 0)
+	if (wait > 0 && wait < HEADER_WAIT_MAX_NS && !has_coarse_clock())
 		return measured + wait;
 	return measured;
 }

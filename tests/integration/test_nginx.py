@@ -169,6 +169,20 @@ def test_a_slow_header_is_part_of_the_duration(cgroup):
         assert 0.1 < site.log()[0].seconds - 0.0011 <= total <= elapsed
 
 
+def test_a_coarse_clock_in_nginx_does_not_stretch_durations(cgroup):
+    with Nginx(cgroup, main="timer_resolution 500ms;") as site, Daemon(["nginx"], cgroup) as sonde:
+        waited = []
+
+        def crossed_a_tick():
+            began = time.monotonic()
+            site.get("/sleep/50")
+            waited.append(time.monotonic() - began)
+            return site.log()[-1].seconds > 0.4
+
+        wait_until(crossed_a_tick, interval=0)
+        assert 0.05 * len(waited) < sonde.metrics().total(f"{DURATION}_sum") < sum(waited)
+
+
 def test_random_requests_add_no_series(cgroup):
     chance = random.Random(1)
 

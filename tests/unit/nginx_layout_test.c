@@ -23,7 +23,7 @@ struct miniature {
 	Elf64_Ehdr header;
 	Elf64_Phdr segment;
 	Elf64_Shdr sections[3];
-	Elf64_Sym symbols[4];
+	Elf64_Sym symbols[3];
 	char strings[512];
 	uint32_t getter[32];
 	uint64_t headers[3][3];
@@ -89,7 +89,6 @@ static int make_stock(void **state)
 				       .sh_size = sizeof(m->strings) };
 	add_symbol(m, 1, "ngx_http_headers_out", ADDRESS(headers));
 	add_symbol(m, 2, "ngx_cached_time", 0x500000);
-	add_symbol(m, 3, "ngx_timer_resolution", 0x500008);
 
 	set_name(m, m->headers[0], "Server")[2] = 136;
 	set_name(m, m->headers[1], "Cache-Control")[2] = 232;
@@ -134,7 +133,6 @@ static void derives_a_stock_layout(void **state)
 {
 	const struct nginx_layout expected = {
 		.clock = 0x500000,
-		.clock_period = 0x500008,
 		.start = 808,
 		.method = 824,
 		.request_line = 840,
