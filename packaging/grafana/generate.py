@@ -157,7 +157,9 @@ def overview_row() -> list[Panel]:
     down = f"sum(1 - {series('sonde_probe_set_up')})"
     return [
         stat("Sets down", "Enabled sets that could not start.", "short", down, 1),
-        stat("Events lost", "Events that sonde could not count.", "ops", rate("sonde_events_lost_total"), 0.001),
+        stat(
+            "Events lost", "Events that sonde could not count.", "ops", rate("sonde_events_lost_total"), 0.001
+        ),
         stat("File opens", "Failed ones included.", "ops", rate(OPENS)),
         stat("nginx requests", "Requests from clients.", "reqps", rate(REQUESTS)),
         stat("nginx 5xx", "Share of requests.", "percentunit", share(REQUESTS, 'status=~"5.."'), 0.05),
@@ -171,14 +173,32 @@ def opens_row() -> list[Panel]:
     origin = f"comm, {WHO}"
     return [
         graph("Opens by result", "ok, or the error's name.", "ops", {"{{result}}": rate(OPENS, by="result")}),
-        graph("Busiest openers", "The ten processes that open the most.", "ops",
-              {"{{comm}} " + WHO_LEGEND: top(rate(OPENS, by=origin))}),
-        graph("Watched paths", "Opens that match a pattern in [opens.watch]; empty without one.", "ops",
-              {"{{watch}} {{result}}": rate("sonde_file_watch_opens_total", by="watch, result")}),
-        table("Refused opens", "Who was denied a file in the time range.", "short", "Opens",
-              top(increase(OPENS, 'result=~"EACCES|EPERM|EROFS"', by=f"{origin}, result"))),
-        table("Failed opens", "All failures in the time range. Searching a path makes ENOENT normal.", "short", "Opens",
-              top(increase(OPENS, 'result!="ok"', by=f"{origin}, result"))),
+        graph(
+            "Busiest openers",
+            "The ten processes that open the most.",
+            "ops",
+            {"{{comm}} " + WHO_LEGEND: top(rate(OPENS, by=origin))},
+        ),
+        graph(
+            "Watched paths",
+            "Opens that match a pattern in [opens.watch]; empty without one.",
+            "ops",
+            {"{{watch}} {{result}}": rate("sonde_file_watch_opens_total", by="watch, result")},
+        ),
+        table(
+            "Refused opens",
+            "Who was denied a file in the time range.",
+            "short",
+            "Opens",
+            top(increase(OPENS, 'result=~"EACCES|EPERM|EROFS"', by=f"{origin}, result")),
+        ),
+        table(
+            "Failed opens",
+            "All failures in the time range. Searching a path makes ENOENT normal.",
+            "short",
+            "Opens",
+            top(increase(OPENS, 'result!="ok"', by=f"{origin}, result")),
+        ),
     ]
 
 
@@ -186,13 +206,34 @@ def nginx_row() -> list[Panel]:
     place = "server, location"
     legend = "{{server}} {{location}}"
     return [
-        graph("Requests by status", "As in the access log.", "reqps", {"{{status}}": rate(REQUESTS, by="status")}),
-        graph("Busiest locations", "Named as in nginx's configuration.", "reqps", {legend: top(rate(REQUESTS, by=place))}),
-        graph("5xx share by location", "An error page counts for the location that failed.", "percentunit",
-              {legend: top(share(REQUESTS, 'status=~"5.."', by=place))}),
-        quantiles("Request latency", "Until nginx is done with the request, as in the access log.", REQUEST_TIME),
+        graph(
+            "Requests by status",
+            "As in the access log.",
+            "reqps",
+            {"{{status}}": rate(REQUESTS, by="status")},
+        ),
+        graph(
+            "Busiest locations",
+            "Named as in nginx's configuration.",
+            "reqps",
+            {legend: top(rate(REQUESTS, by=place))},
+        ),
+        graph(
+            "5xx share by location",
+            "An error page counts for the location that failed.",
+            "percentunit",
+            {legend: top(share(REQUESTS, 'status=~"5.."', by=place))},
+        ),
+        quantiles(
+            "Request latency", "Until nginx is done with the request, as in the access log.", REQUEST_TIME
+        ),
         heat_map("Request latency heat map", REQUEST_TIME),
-        graph("Slowest locations", "p99 of the ten slowest.", "s", {legend: top(quantile(0.99, REQUEST_TIME, by=place))}),
+        graph(
+            "Slowest locations",
+            "p99 of the ten slowest.",
+            "s",
+            {legend: top(quantile(0.99, REQUEST_TIME, by=place))},
+        ),
     ]
 
 
@@ -201,37 +242,98 @@ def io_row() -> list[Panel]:
     legend = "{{instance}} {{device}}"
     errors = rate("sonde_block_io_errors_total", by=device)
     return [
-        graph("Bytes by device", "Physical devices only, so each byte counts once.", "Bps",
-              {legend + " {{op}}": rate(IO_BYTES, PHYSICAL, by=f"{device}, op")}),
-        graph("Operations by device", "Physical devices only.", "iops",
-              {legend + " {{op}}": rate(IO_OPERATIONS, PHYSICAL, by=f"{device}, op")}),
-        graph("I/O errors", "On every layer.", "ops", {legend: f"{errors} or 0 * {rate(IO_OPERATIONS, by=device)}"}),
+        graph(
+            "Bytes by device",
+            "Physical devices only, so each byte counts once.",
+            "Bps",
+            {legend + " {{op}}": rate(IO_BYTES, PHYSICAL, by=f"{device}, op")},
+        ),
+        graph(
+            "Operations by device",
+            "Physical devices only.",
+            "iops",
+            {legend + " {{op}}": rate(IO_OPERATIONS, PHYSICAL, by=f"{device}, op")},
+        ),
+        graph(
+            "I/O errors",
+            "On every layer.",
+            "ops",
+            {legend: f"{errors} or 0 * {rate(IO_OPERATIONS, by=device)}"},
+        ),
         quantiles("I/O latency", "Of requests to physical devices.", IO_TIME, PHYSICAL),
         heat_map("I/O latency heat map", IO_TIME, PHYSICAL),
-        graph("Bytes by cause", "The origin's own call, writeback, the journal, and so on.", "Bps",
-              {"{{cause}}": rate(IO_BYTES, PHYSICAL, by="cause")}),
-        table("Top origins", "Who caused the I/O in the time range, whoever submitted it.", "bytes", "Bytes",
-              top(increase(IO_BYTES, PHYSICAL, by=f"comm, {WHO}, op"))),
-        table("Statements by disk bytes", "I/O by a server thread while it ran the statement.", "bytes", "Bytes",
-              with_text(increase("sonde_mysql_statement_io_bytes_total", by="digest"))),
+        graph(
+            "Bytes by cause",
+            "The origin's own call, writeback, the journal, and so on.",
+            "Bps",
+            {"{{cause}}": rate(IO_BYTES, PHYSICAL, by="cause")},
+        ),
+        table(
+            "Top origins",
+            "Who caused the I/O in the time range, whoever submitted it.",
+            "bytes",
+            "Bytes",
+            top(increase(IO_BYTES, PHYSICAL, by=f"comm, {WHO}, op")),
+        ),
+        table(
+            "Statements by disk bytes",
+            "I/O by a server thread while it ran the statement.",
+            "bytes",
+            "Bytes",
+            with_text(increase("sonde_mysql_statement_io_bytes_total", by="digest")),
+        ),
     ]
 
 
 def mysql_row() -> list[Panel]:
     seconds, calls = statement_total("sum"), statement_total("count")
     return [
-        graph("Commands", "By command and operation.", "ops",
-              {"{{command}} {{operation}}": rate(COMMANDS, SIDE, by="command, operation")}),
-        graph("Errors by number", "1062 is a duplicate key, 1146 a missing table, 1213 a deadlock.", "ops",
-              {"{{result}}": rate(COMMANDS, SIDE, 'result!="ok"', by="result")}),
-        graph("New connections", "The commands of a connection that is not decoded are not counted.", "ops",
-              {"{{transport}} decoded={{decoded}}": rate("sonde_mysql_connections_total", SIDE, by="transport, decoded")}),
-        quantiles("Command latency", "From the first byte to the end of the last result.", COMMAND_TIME, SIDE),
+        graph(
+            "Commands",
+            "By command and operation.",
+            "ops",
+            {"{{command}} {{operation}}": rate(COMMANDS, SIDE, by="command, operation")},
+        ),
+        graph(
+            "Errors by number",
+            "1062 is a duplicate key, 1146 a missing table, 1213 a deadlock.",
+            "ops",
+            {"{{result}}": rate(COMMANDS, SIDE, 'result!="ok"', by="result")},
+        ),
+        graph(
+            "New connections",
+            "The commands of a connection that is not decoded are not counted.",
+            "ops",
+            {
+                "{{transport}} decoded={{decoded}}": rate(
+                    "sonde_mysql_connections_total", SIDE, by="transport, decoded"
+                )
+            },
+        ),
+        quantiles(
+            "Command latency", "From the first byte to the end of the last result.", COMMAND_TIME, SIDE
+        ),
         heat_map("Command latency heat map", COMMAND_TIME, SIDE),
-        graph("p99 by operation", "The ten slowest.", "s",
-              {"{{operation}}": top(quantile(0.99, COMMAND_TIME, SIDE, by="operation"))}),
-        table("Statements by total time", "Where the server's time went in the time range.", "s", "Total", with_text(seconds)),
-        table("Statements by mean time", "The slowest in the time range.", "s", "Mean", with_text(f"{seconds} / {calls}")),
+        graph(
+            "p99 by operation",
+            "The ten slowest.",
+            "s",
+            {"{{operation}}": top(quantile(0.99, COMMAND_TIME, SIDE, by="operation"))},
+        ),
+        table(
+            "Statements by total time",
+            "Where the server's time went in the time range.",
+            "s",
+            "Total",
+            with_text(seconds),
+        ),
+        table(
+            "Statements by mean time",
+            "The slowest in the time range.",
+            "s",
+            "Mean",
+            with_text(f"{seconds} / {calls}"),
+        ),
     ]
 
 
@@ -241,16 +343,36 @@ def health_row() -> list[Panel]:
 
     return [
         graph("Events", "Taken from the kernel.", "ops", {"{{set}}": rate("sonde_events_total", by="set")}),
-        graph("Losses by reason", "All zero while the counts are exact.", "ops",
-              {"{{set}} {{reason}}": rate("sonde_events_lost_total", by="set, reason")}),
-        graph("Targets", "What the sets are attached to, or failed to attach to.", "short",
-              {"{{set}} {{state}}": summed(series("sonde_probe_set_targets"), "set, state")}),
-        graph("Series overflow", "Events counted under __overflow__ because a family is full.", "ops",
-              {"{{family}}": rate("sonde_series_overflow_total", by="family")}),
-        graph("sonde's CPU", "Share of one core. The probes' own time counts for the watched programs.", "percentunit",
-              {"{{instance}}": own(f"rate({series('process_cpu_seconds_total')}[{WINDOW}])")}),
-        graph("sonde's memory", "Resident, with the rings.", "bytes",
-              {"{{instance}}": own(series("process_resident_memory_bytes"))}),
+        graph(
+            "Losses by reason",
+            "All zero while the counts are exact.",
+            "ops",
+            {"{{set}} {{reason}}": rate("sonde_events_lost_total", by="set, reason")},
+        ),
+        graph(
+            "Targets",
+            "What the sets are attached to, or failed to attach to.",
+            "short",
+            {"{{set}} {{state}}": summed(series("sonde_probe_set_targets"), "set, state")},
+        ),
+        graph(
+            "Series overflow",
+            "Events counted under __overflow__ because a family is full.",
+            "ops",
+            {"{{family}}": rate("sonde_series_overflow_total", by="family")},
+        ),
+        graph(
+            "sonde's CPU",
+            "Share of one core. The probes' own time counts for the watched programs.",
+            "percentunit",
+            {"{{instance}}": own(f"rate({series('process_cpu_seconds_total')}[{WINDOW}])")},
+        ),
+        graph(
+            "sonde's memory",
+            "Resident, with the rings.",
+            "bytes",
+            {"{{instance}}": own(series("process_resident_memory_bytes"))},
+        ),
     ]
 
 

@@ -9,19 +9,13 @@ import fcntl
 import os
 import re
 import shutil
-import subprocess
 import tempfile
 from pathlib import Path
 
+from harness.util import command
+
 CACHE = Path(os.environ.get("SONDE_TEST_CACHE", "/var/cache/sonde-tests"))
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
-
-
-def _run(*argv, cwd=None):
-    done = subprocess.run(argv, cwd=cwd, capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        raise RuntimeError(f"{' '.join(map(str, argv))} failed:\n{done.stdout}{done.stderr}")
-    return done.stdout
 
 
 @contextlib.contextmanager
@@ -54,7 +48,7 @@ def cached(name, build):
 def mirror(security=False):
     """The address that this machine uses for Debian's archive, or for its security archive."""
     wanted = "Debian-Security" if security else "Debian"
-    for line in _run("apt-get", "indextargets", "--format", "$(LABEL)|$(REPO_URI)").splitlines():
+    for line in command("apt-get", "indextargets", "--format", "$(LABEL)|$(REPO_URI)").splitlines():
         label, _, uri = line.partition("|")
         if label == wanted:
             return uri
@@ -87,7 +81,7 @@ def _apt_options(suite):
             "APT::Sandbox::User": "root",
         }
         options = [f"-o{key}={value}" for key, value in settings.items()]
-        _run("apt-get", *options, "--error-on=any", "update")
+        command("apt-get", *options, "--error-on=any", "update")
         yield options
 
 
@@ -104,11 +98,11 @@ def unpack(suite, *packages, follow=None):
         with _apt_options(suite) as options, tempfile.TemporaryDirectory() as downloads:
             names = list(packages)
             if follow:
-                listing = _run("apt-cache", *options, "depends", "--important", *packages)
+                listing = command("apt-cache", *options, "depends", "--important", *packages)
                 depends = re.findall(r"Depends: (\S+)", listing)
                 names += [name for name in depends if re.fullmatch(follow, name)]
-            _run("apt-get", *options, "download", *names, cwd=downloads)
+            command("apt-get", *options, "download", *names, cwd=downloads)
             for deb in sorted(Path(downloads).glob("*.deb")):
-                _run("dpkg-deb", "--extract", deb, root)
+                command("dpkg-deb", "--extract", deb, root)
 
     return cached("-".join(("deb", suite, *packages)), build)

@@ -17,8 +17,8 @@ import time
 from pathlib import Path
 
 from harness import debs
+from harness.util import ROOT
 
-REPOSITORY = Path(__file__).resolve().parents[2]
 BOOT_MODULES = ("virtio_pci", "9pnet_virtio", "9p", "overlay")
 SPARE_DISKS = 2
 SPARE_DISK_BYTES = 1 << 30
@@ -101,7 +101,7 @@ def _write_initramfs(work, prepared):
     tree = work / "initramfs"
     shutil.copytree(prepared / "boot", tree / "boot")
     shutil.copy(shutil.which("busybox"), tree / "busybox")
-    shutil.copy(REPOSITORY / "tests/vm/init", tree / "init")
+    shutil.copy(ROOT / "tests/vm/init", tree / "init")
     (tree / "modules").symlink_to((prepared / "modules").resolve())
     names = "\n".join(str(path.relative_to(tree)) for path in tree.rglob("*"))
     with open(work / "initramfs.cpio", "wb") as archive:
@@ -120,10 +120,10 @@ def _write_job(exchange, argv, environment):
         "HOME": "/root",
         "LANG": "C.UTF-8",
         "TMPDIR": "/var/tmp",
-        "PYTHONPATH": str(REPOSITORY / "tests"),
+        "PYTHONPATH": str(ROOT / "tests"),
         "PYTHONUNBUFFERED": "1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
-        **{key: value for key, value in os.environ.items() if key.startswith("SONDE_")},
+        **{key: value for key, value in os.environ.items() if key.startswith("SONDE")},
         **({"CI": os.environ["CI"]} if "CI" in os.environ else {}),
         **environment,
     }
@@ -198,9 +198,7 @@ def run(kernel, argv, *, systemd=False, timeout=600, echo=None, environment=None
             return path.read_text(errors="replace") if path.exists() else ""
 
         status = read(exchange / "status")
-        return Outcome(
-            int(status) if status else None, read(exchange / "output"), read(work / "console")
-        )
+        return Outcome(int(status) if status else None, read(exchange / "output"), read(work / "console"))
 
 
 def pytest_command(*arguments):

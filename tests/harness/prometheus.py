@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import socket
 import subprocess
 import tempfile
 import time
@@ -12,6 +11,7 @@ import urllib.request
 from pathlib import Path
 
 from harness import debs
+from harness.util import free_port
 
 # Prometheus 3's names for the formats that it can ask for.
 TEXT = "PrometheusText0.0.4"
@@ -38,8 +38,7 @@ class Prometheus:
         self._directory = Path(tempfile.mkdtemp(prefix="sonde-prometheus-"))
         self._log = self._directory / "log"
         self._targets = len(targets)
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.address = f"127.0.0.1:{probe.getsockname()[1]}"
+        self.address = f"127.0.0.1:{free_port()}"
 
         # A scrape's time-out cannot exceed its interval, so a busy machine loses some scrapes.
         config = {

@@ -1,7 +1,8 @@
-"""Where the built programs are, free ports, and waiting."""
+"""Where the built programs are, commands, free ports, and waiting."""
 
 import os
 import socket
+import subprocess
 import time
 from pathlib import Path
 
@@ -15,6 +16,14 @@ TIMEOUT = 120 if os.environ.get("SONDE_GUEST_KERNEL") else 30
 def workload(name):
     """The program built from tests/workloads/NAME.c."""
     return BUILD / "tests" / name
+
+
+def command(*argv, stderr=subprocess.PIPE, **options):
+    """Runs a command to its end and returns its stdout. A failure shows all that it printed."""
+    words = [str(word) for word in argv]
+    done = subprocess.run(words, stdout=subprocess.PIPE, stderr=stderr, text=True, check=False, **options)
+    assert done.returncode == 0, f"{words} gave {done.returncode}:\n{done.stdout}{done.stderr or ''}"
+    return done.stdout
 
 
 def free_port():

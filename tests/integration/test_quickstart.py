@@ -1,0 +1,138 @@
+"""The newcomer's path: clone, quickstart, install, and the demo with the dashboard on it."""
+
+import contextlib
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import urllib.request
+from pathlib import Path
+
+import pytest
+
+from harness.cgroup import mount_point
+from harness.metrics import Metrics
+from harness.prometheus import Prometheus
+from harness.sonde import SETS
+from harness.util import BUILD, ROOT, command, free_port, wait_until
+
+DASHBOARD = json.loads((ROOT / "packaging/grafana/sonde.json").read_text())
+# As Grafana would fill them in.
+VARIABLES = {"$host": ".+", "$side": "server", "$__rate_interval": "1m", "$__range": "5m"}
+
+
+@contextlib.contextmanager
+def foreground(argv, log, ready, **options):
+    """Runs a command as a terminal would, yields once its output matches `ready`, then presses Ctrl-C."""
+
+    def started():
+        assert process.poll() is None, log.read_text()
+        return re.search(ready, log.read_text(), re.MULTILINE)
+
+    with log.open("w") as output:
+        process = subprocess.Popen(
+            ["env", "--default-signal=INT", *argv],
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            **options,
+        )
+    try:
+        wait_until(started, f"{ready!r} from {argv[0]}", timeout=300, interval=0.1)
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGINT)
+        status = process.wait(60)
+    assert status == 0, log.read_text()
+
+
+def scrape(address):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+        f"http://{address}/metrics"
+    ) as reply:
+        return Metrics(reply.read().decode())
+
+
+def test_a_clone_builds_runs_installs_and_works_once_it_is_deleted(cgroup, tmp_path):
+    def check_counts(*argv):
+        address = f"127.0.0.1:{free_port()}"
+        options = ["-o", f"daemon.cgroup={cgroup}", "-o", f"daemon.listen={address}"]
+        with foreground([*argv, *options], tmp_path / "log", "^ready: ", cwd="/", env=environment):
+            cgroup.run(["cat", *["/dev/null/x"] * 12], check=False, stderr=subprocess.DEVNULL)
+            metrics = scrape(address)
+        assert metrics.by("sonde_probe_set_up", "set") == dict.fromkeys(SETS, 1)
+        assert metrics.total("sonde_file_opens_total", comm="cat", result="ENOTDIR") == 12
+
+    environment = {key: value for key, value in os.environ.items() if not key.startswith("SONDE")}
+    clone, prefix = tmp_path / "a clone", tmp_path / "installed"
+    command("git", "-c", "safe.directory=*", "clone", "--quiet", "--depth=1", f"file://{ROOT}", clone)
+    check_counts(clone / "packaging/quickstart", "-c", clone / "config/sonde.ini")
+
+    command("cmake", "--install", clone / "build", "--prefix", prefix)
+    shutil.rmtree(clone)
+    unit = (prefix / "lib/systemd/system/sonde.service").read_text()
+    check_counts(*re.search(r"^ExecStart=(.*)", unit, re.MULTILINE)[1].split())
+
+
+def dashboard_queries():
+    for panel in DASHBOARD["panels"]:
+        for target in panel.get("targets", []):
+            query = re.sub(r"\$\w+", lambda variable: VARIABLES[variable[0]], target["expr"])
+            yield panel["title"], query
+
+
+def has_data(series):
+    return any(one["value"][1] != "NaN" for one in series)
+
+
+def check_dashboard(prometheus):
+    pending = list(dashboard_queries())
+
+    def all_answered():
+        pending[:] = [(title, query) for title, query in pending if not has_data(prometheus.query(query))]
+        return not pending
+
+    with contextlib.suppress(TimeoutError):
+        wait_until(all_answered, timeout=60, interval=0.5)
+    assert pending == []
+
+    def column(title, label):
+        """From the largest value down."""
+        series = prometheus.wait_for(dict(dashboard_queries())[title])
+        return [one["metric"].get(label) for one in sorted(series, key=lambda one: -float(one["value"][1]))]
+
+    assert "note like ?" in column("Statements by disk bytes", "statement")[0].lower()
+    assert "note like ?" in column("Statements by mean time", "statement")[0].lower()
+    assert {"backup.service", "mariadb.service"} <= set(column("Top origins", "unit"))
+    assert column("Slowest locations", "location")[0] == "/download"
+    assert re.fullmatch("[0-9a-f]{12}", column("Refused opens", "container_id")[0])
+
+
+def test_demo_feeds_every_dashboard_query_and_cleans_up(tmp_path):
+    if os.geteuid() != 0:
+        pytest.skip("needs root")
+    address, log = f"127.0.0.1:{free_port()}", tmp_path / "log"
+    argv = [ROOT / "packaging/quickstart", "--demo", "-c", "/dev/null", "-o", f"daemon.listen={address}"]
+    with foreground(
+        argv, log, f"http://{address}/metrics, status", env=os.environ | {"SONDE_BUILD": str(BUILD)}
+    ) as demo:
+        scope = mount_point() / f"sonde-demo-{demo.pid}"
+        with (
+            Prometheus([address], 2) as classic,
+            Prometheus([address], 3, True, {"always_scrape_classic_histograms": True}) as native,
+        ):
+            check_dashboard(classic)
+            check_dashboard(native)
+        wait_until(lambda: "p99" in log.read_text(), "the live histogram")
+
+        server = int((scope / "mariadb.service/cgroup.procs").read_text().split()[0])
+        work = re.search(r"--datadir=(.*?)/disk/", Path(f"/proc/{server}/cmdline").read_text())[1]
+        assert work in command("losetup", "--list")
+
+    assert not scope.exists() and not Path(work).exists()
+    wait_until(lambda: work not in command("losetup", "--list"), "the loop device to go")
+    with pytest.raises(OSError, match="refused"):
+        scrape(address)

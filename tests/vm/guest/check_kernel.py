@@ -1,0 +1,24 @@
+"""The guest is the machine that it is meant to be, and all the sets load on it together."""
+
+import os
+import platform
+import subprocess
+from pathlib import Path
+
+from harness import guest, sonde
+
+
+def test_kernel_is_the_one_asked_for():
+    name = os.environ["SONDE_GUEST_KERNEL"]
+    kernel = guest.KERNELS[name]
+    assert platform.release().startswith(f"{name}.")
+    assert os.cpu_count() == kernel.cpus
+    if "preempt=full" in kernel.arguments:
+        subprocess.run(["mount", "-t", "debugfs", "debugfs", "/sys/kernel/debug"], check=False)
+        assert "(full)" in Path("/sys/kernel/debug/sched/preempt").read_text()
+
+
+def test_doctor_passes_every_set():
+    doctor = sonde.run("doctor", "-c", "/dev/null")
+    assert [name for name in sonde.SETS if f"\n{name}: ok\n" not in doctor.stdout] == [], doctor
+    assert doctor.returncode == 0
