@@ -27,9 +27,10 @@
 static void drain(struct probes *probes, size_t budget)
 {
 	uint64_t horizon_ns;
-	bool complete = rings_drain(probes->draining, budget, &horizon_ns);
 
-	if (!complete)
+	if (probes->options.tracer)
+		tracer_follow_clock(probes->options.tracer);
+	if (!rings_drain(probes->draining, budget, &horizon_ns))
 		sd_event_source_set_enabled(probes->catch_up, SD_EVENT_ONESHOT);
 	if (probes->options.tracer)
 		tracer_release(probes->options.tracer, horizon_ns);

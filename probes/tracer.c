@@ -49,7 +49,7 @@ static const struct probe_set *only_set(const struct trace_options *options)
 	return set;
 }
 
-static void read_clock_offset(struct tracer *tracer)
+void tracer_follow_clock(struct tracer *tracer)
 {
 	int64_t offset = (int64_t)(clock_ns(CLOCK_REALTIME) - monotonic_ns());
 
@@ -64,7 +64,7 @@ void tracer_start(struct tracer *tracer, bool rows)
 	const struct probe_set *set = only_set(tracer->options);
 
 	tracer->started = true;
-	read_clock_offset(tracer);
+	tracer_follow_clock(tracer);
 	if (!rows || tracer->options->json)
 		return;
 	if (tracer->options->time_column || !set)
@@ -271,7 +271,6 @@ void tracer_release(struct tracer *tracer, uint64_t horizon_ns)
 	size_t count = tracer->held_lines.size / sizeof(*lines), released = 0,
 	       unused = tracer->held_text.size;
 
-	read_clock_offset(tracer);
 	for (; released < count && lines[released].time_ns + SUBMIT_SLACK_NS <= horizon_ns; released++)
 		buffer_append(&tracer->out, tracer->held_text.data + lines[released].offset,
 			      lines[released].size);

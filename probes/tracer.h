@@ -35,6 +35,9 @@ void tracer_free(struct tracer *tracer);
 /* Starts taking records. If they will be table rows, this makes the header. */
 void tracer_start(struct tracer *tracer, bool rows);
 
+/* Before each drain: notices if the time of day has been set. */
+void tracer_follow_clock(struct tracer *tracer);
+
 /* Moves to `out` the lines that no earlier one can still overtake, all events up to `horizon_ns` being in. */
 void tracer_release(struct tracer *tracer, uint64_t horizon_ns);
 

@@ -9,6 +9,10 @@ if(NOT SONDE_SANITIZE)
     target_link_libraries(${name} PRIVATE Threads::Threads PkgConfig::liburing)
     target_link_options(${name} PRIVATE LINKER:--as-needed)
   endforeach()
+  set_target_properties(opener32 PROPERTIES LINK_LIBRARIES "" POSITION_INDEPENDENT_CODE OFF
+                        COMPILE_FLAGS "-m32 -ffreestanding -fno-pie" LINK_FLAGS "-m32 -nostdlib -static")
+  target_compile_options(opener32 PRIVATE -fno-stack-protector)
+  set_target_properties(opener PROPERTIES LINK_LIBRARIES uring LINK_FLAGS -static)
   return()
 endif()
 

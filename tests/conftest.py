@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from harness import opens
 from harness.cgroup import Cgroup
 
 
@@ -25,6 +26,12 @@ def open_path():
     path.chmod(0o755)
     yield path
     shutil.rmtree(path)
+
+
+@pytest.fixture
+def stage():
+    with opens.stage() as directory:
+        yield directory
 
 
 @pytest.hookimpl(hookwrapper=True)

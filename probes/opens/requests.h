@@ -8,7 +8,7 @@
 #include "probes/opens/event.h"
 
 /* A request whose completion queue overflowed is never seen to end. */
-#define REQUEST_SECONDS_MAX 30
+#define REQUEST_SECONDS_MAX 10
 
 struct request {
 	UT_hash_handle hh;

@@ -141,6 +141,11 @@ class Daemon(_Process):
         self.process.send_signal(signal.SIGHUP)
         return self.wait_for_log(outcome, before + 1)[-1] == "reloaded: "
 
+    @property
+    def sanitized(self):
+        """ASan holds freed memory back, so then the resident size says nothing."""
+        return "sanitize" in str(SONDE)
+
     def resident_bytes(self):
         return int(Path(f"/proc/{self.pid}/statm").read_text().split()[1]) * os.sysconf("SC_PAGESIZE")
 
