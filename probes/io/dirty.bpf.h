@@ -16,6 +16,7 @@
 #define RANGE_PAGES (1 << RANGE_SHIFT)
 #define FOLIO_RANGES_MAX 256
 #define EVICTION_TRIES 8
+#define SHORTCUTS_MAX 64
 #define E2BIG 7
 
 struct dirty_file {
@@ -23,7 +24,8 @@ struct dirty_file {
 	__u32 first; /* the origin of the folios that have no mark */
 	__u32 last;  /* the latest writer, be it through O_DIRECT */
 	__u32 epoch; /* 0 while there is one writer; marks of another epoch are void */
-	__u32 reserved;
+	__u32 shortcuts;
+	__u64 stamp; /* the current_stamp() of `first` while it is the only writer, or 0 */
 };
 
 struct range_key {
@@ -245,6 +247,7 @@ __noinline int note_dirtier(__u64 mapping, __u64 page, __u32 origin, int was_cle
 	    (was_clean || origin != file->last || !file->path))
 		file->path = note_path(mapping, 0);
 	file->last = origin;
+	file->stamp = 0;
 	if (was_clean) {
 		/* A checkpoint writes blocks without starting writeback, and only a mark tells them apart. */
 		file->first = by_journal ? ORIGIN_UNKNOWN : origin;
@@ -264,20 +267,28 @@ __noinline int note_dirtier(__u64 mapping, __u64 page, __u32 origin, int was_cle
 static __always_inline int on_dirty(__u64 *ctx)
 {
 	struct address_space *cache = (struct address_space *)ctx[1];
-	__u64 mapping = (__u64)cache;
+	__u64 mapping = (__u64)cache, stamp;
 	struct dirty_file *file;
 	bool was_clean;
 	__u32 origin;
 
-	if (!cache || !inode_followed(cache->host))
+	if (!cache)
 		return 0;
-	origin = in_kernel_thread() ? acting_origin(0) : current_origin(note_stack(ctx));
 	/* The kernel marks this folio after the tracepoint. */
 	was_clean = !has_unwritten_folios(cache->i_pages.xa_flags);
 	file = bpf_map_lookup_elem(&io_files, &mapping);
-	if (file && !file->epoch && file->first == origin && !was_clean)
+	stamp = file ? current_stamp() : 0;
+	/* Nearly always the same process goes on writing. Now and then its origin is kept from eviction. */
+	if (stamp && stamp == file->stamp && !was_clean && ++file->shortcuts % SHORTCUTS_MAX)
 		return 0;
-	note_dirtier(ADDRESS_ARGUMENT(ctx, 1), ADDRESS_ARGUMENT(ctx, 0), origin, was_clean);
+	if (!inode_followed(cache->host))
+		return 0;
+
+	origin = in_kernel_thread() ? acting_origin(0) : current_origin(note_stack(ctx));
+	if (file && !file->epoch && file->first == origin && !was_clean)
+		file->stamp = stamp;
+	else
+		note_dirtier(ADDRESS_ARGUMENT(ctx, 1), ADDRESS_ARGUMENT(ctx, 0), origin, was_clean);
 	return 0;
 }
 

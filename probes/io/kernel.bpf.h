@@ -148,9 +148,22 @@ struct mm_struct___io {
 	struct file *exe_file;
 };
 
+struct kernfs_node___io {
+	__u64 id;
+};
+
+struct cgroup___io {
+	struct kernfs_node___io *kn;
+};
+
+struct css_set {
+	struct cgroup___io *dfl_cgrp;
+};
+
 struct task_struct___io {
 	struct mm_struct___io *mm;
 	void *journal_info;
+ struct css_set *cgroups;
 };
 
 enum pageflags {

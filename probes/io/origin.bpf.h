@@ -94,6 +94,29 @@ __noinline __u32 current_origin(__u64 stack)
 	return ORIGIN_UNKNOWN;
 }
 
+/*
+ * Changes whenever current_origin() would, for a few loads and no call. 0 where that cannot be had: in a trace,
+ * in a kernel thread, and before Linux 5.11.
+ */
+static __always_inline __u64 current_stamp(void)
+{
+	const struct thread_context *context;
+	struct task_struct *task;
+	const __u64 *comm;
+	__u64 stamp;
+
+	if (sonde.tracing || !KERNEL_HAS_HELPER(get_current_task_btf))
+		return 0;
+	task = bpf_get_current_task_btf();
+	if (task->flags & PF_KTHREAD)
+		return 0;
+	comm = (const __u64 *)task->group_leader->comm;
+	stamp = mix(mix(mix(task->tgid, comm[0]), comm[1]),
+		    ((struct task_struct___io *)task)->cgroups->dfl_cgrp->kn->id);
+	context = context_wanted() ? context_find() : NULL;
+	return mix(stamp, context ? context->statement : 0) | 1;
+}
+
 /* ---- Kernel threads ---- */
 
 enum role_kind {

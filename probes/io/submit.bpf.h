@@ -11,6 +11,7 @@
 #include "probes/io/journal.bpf.h"
 
 #define DM_CRYPT_BASE_BIO 8 /* offsetof(struct dm_crypt_io, base_bio) */
+#define CACHE_LINE 64
 
 /* Until a stacked device is used, no bio has a parent to look for. */
 bool seen_stacked;
@@ -96,15 +97,19 @@ __noinline int inherit(int slot, __u64 bio)
 
 /* ---- Files ---- */
 
-/* The file of a direct I/O, or NULL. iomap's bi_private starts with the kiocb, and that with the file. */
+/*
+ * The file of a direct I/O, or NULL. The state of the I/O starts with its kiocb, and that with the file. The
+ * state is bi_private, or where there is one bio only, the cache line before it.
+ */
 static __always_inline struct file *direct_file(__u64 bio, __u64 disk)
 {
-	__u64 private = (__u64)BPF_CORE_READ((struct bio *)bio, bi_private);
-	struct file___io *file = (struct file___io *)word_at(word_at(private));
+	__u64 state = (__u64)BPF_CORE_READ((struct bio *)bio, bi_private) ?: bio - CACHE_LINE;
+	struct file___io *file = (struct file___io *)word_at(word_at(state));
 	struct inode___io *inode = cache_inode((__u64)BPF_CORE_READ(file, f_mapping));
 
-	return inode && (__u64)BPF_CORE_READ(inode, i_sb, s_bdev, bd_disk) == disk ? (struct file *)file
-										   : NULL;
+	if (inode && (inode_is_device(inode) || (__u64)BPF_CORE_READ(inode, i_sb, s_bdev, bd_disk) == disk))
+		return (struct file *)file;
+	return NULL;
 }
 
 /* The file that the current call names, if it is one of those that take a descriptor first. */

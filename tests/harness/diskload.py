@@ -10,6 +10,7 @@ from .util import wait_until, workload
 
 BYTES = "sonde_block_io_bytes_total"
 OPERATIONS = "sonde_block_io_operations_total"
+DATA = ("foreground", "writeback")
 
 FIO_ENGINES = {
     "buffered": ["--ioengine=psync", "--fsync=64"],
@@ -113,3 +114,13 @@ def bytes_by(records, *keys, **wanted):
         if all(record[key] == value for key, value in wanted.items()):
             sums[record[keys[0]] if len(keys) == 1 else tuple(record[key] for key in keys)] += record["bytes"]
     return sums
+
+
+def attributed_share(metrics):
+    """The part of all bytes that has a process as its origin."""
+    return 1 - metrics.total(BYTES, comm=None) / metrics.total(BYTES)
+
+
+def data_written(metrics, **labels):
+    """Bytes of files' data, by process name."""
+    return sum((metrics.by(BYTES, "comm", op="write", cause=cause, **labels) for cause in DATA), Counter())

@@ -36,9 +36,10 @@ static bool is(const struct job *job, const char *mode)
 	return strcmp(job->mode, mode) == 0;
 }
 
-/* Not inlined, so that tests of call stacks can look for the name. */
+/* Has a frame of its own, so that tests of call stacks find its caller. */
 __attribute__((noinline)) static void transfer_blocks(const struct job *job, int fd)
 {
+	__asm__ volatile("" : : "r"(__builtin_frame_address(0)));
 	for (size_t i = 0; i < job->bytes / job->block; i++) {
 		off_t at = job->offset + i * job->every;
 		ssize_t done;

@@ -1,0 +1,112 @@
+"""What the io set adds to a direct read and to a buffered write, beside libbpf-tools' biolatency."""
+
+import contextlib
+import signal
+import statistics
+import subprocess
+import tempfile
+import time
+
+from pairing import OTHER_CPU, WORK_CPU, cpu_ns, heading, pinned, report, toggled
+
+from harness.diskload import OPERATIONS, cold_file
+from harness.disks import KIB, MIB, LoopDisk, run
+from harness.sonde import Daemon
+from harness.util import workload
+
+READS, WRITES = 200, 500
+CYCLES, BURSTS = 21, 5
+
+
+@contextlib.contextmanager
+def bursts(mode, path, count):
+    """Gives a function that runs one burst and returns microseconds an operation."""
+    argv = pinned(WORK_CPU, [workload("diskburst"), mode, path, count])
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
+
+        def burst():
+            print(file=process.stdin, flush=True)
+            return float(process.stdout.readline()) / 1000
+
+        yield burst
+
+
+def sonde(disk):
+    return Daemon(["io"], None, {"io.devices": disk.name}, prefix=pinned(OTHER_CPU))
+
+
+@contextlib.contextmanager
+def biolatency(disk):
+    argv = pinned(OTHER_CPU, ["stdbuf", "-oL", "biolatency", "-d", disk.name])
+    with subprocess.Popen(argv, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stdout.readline().startswith("Tracing"), "biolatency did not start"
+            yield
+        finally:
+            process.send_signal(signal.SIGINT)
+            histogram = process.stdout.read()
+    assert "*" in histogram, "biolatency saw no I/O"
+
+
+@contextlib.contextmanager
+def nothing():
+    """Takes about as long to start as a tracer."""
+    time.sleep(0.1)
+    yield
+
+
+def direct_reads(disk):
+    heading("io: added to a 4 KiB direct read (ext4 on a loop device in memory)")
+    with bursts("read", cold_file(disk / "read", 4 * MIB), READS) as burst:
+        report("the read alone", statistics.median(burst() for _ in range(21)), "us")
+        report("noise floor", toggled(burst, nothing, CYCLES, BURSTS), "us")
+        peer = toggled(burst, lambda: biolatency(disk), CYCLES, BURSTS)
+        report("biolatency", peer, "us")
+        report("sonde", toggled(burst, lambda: sonde(disk), CYCLES, BURSTS), "us", at_most=round(peer + 0.5, 3))
+
+
+def buffered_writes(disk, filesystem):
+    heading(f"io: added to a buffered 4 KiB write to a new page ({filesystem})")
+    # The same writes to tmpfs pass none of sonde's hooks, so dividing by them takes out the machine's drift.
+    with (
+        tempfile.NamedTemporaryFile(dir="/dev/shm") as unwatched,
+        bursts("write", disk / "write", WRITES) as burst,
+        bursts("write", unwatched.name, WRITES) as reference,
+    ):
+
+        def ratio():
+            return burst() / reference()
+
+        report("the write alone", statistics.median(burst() for _ in range(21)), "us")
+        percent = 100 / statistics.median(ratio() for _ in range(21))
+        report("noise floor", percent * toggled(ratio, nothing, CYCLES, BURSTS), "%")
+        report("sonde", percent * toggled(ratio, lambda: sonde(disk), CYCLES, BURSTS), "%", at_most=5)
+
+
+def own_cost(disk):
+    heading("io: sonde's own CPU")
+    disk.tune("nomerges", 2)
+    load = ["fio", "--name=job", f"--filename={disk / 'read'}", "--rw=randread", f"--bs={4 * KIB}", "--direct=1"]
+    load += ["--ioengine=io_uring", "--iodepth=64", "--iodepth_batch=32", "--time_based", "--runtime=3"]
+    with sonde(disk) as daemon:
+        before = cpu_ns(daemon.pid)
+        run(*pinned(WORK_CPU, load))
+        metrics = daemon.metrics()
+        spent = cpu_ns(daemon.pid) - before
+    events = metrics.total(OPERATIONS)
+    report("requests a second", events / 3, "/s")
+    report("events lost", sum(metrics.lost("io").values()), "", at_most=0)
+    report("for each request", spent / events / 1000, "us", at_most=0.25)
+
+
+def main():
+    with LoopDisk("ext4") as disk:
+        direct_reads(disk)
+        buffered_writes(disk, "ext4")
+        own_cost(disk)
+    with LoopDisk("xfs") as disk:
+        buffered_writes(disk, "XFS")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,157 @@
+"""The io set on a guest's kernel: modules that load after sonde, stacked devices, errors and swap."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import pytest
+
+from harness.diskload import (
+    BYTES,
+    bytes_by,
+    cold_file,
+    counted,
+    data_written,
+    diskwork,
+    finish,
+    snapshot,
+    start,
+)
+from harness.disks import KIB, MIB, SECTOR, Disk, LoopDisk, run
+from harness.sonde import Daemon, Trace
+from harness.util import wait_until
+
+LVM_OPTIONS = ["--config", "activation{udev_sync=0 udev_rules=0 monitoring=0} backup{archive=0 backup=0}"]
+
+
+@pytest.fixture(scope="module")
+def sonde():
+    """One daemon for all the tests, which watches everything and starts before the filesystems load."""
+    loaded = {line.split()[0] for line in Path("/proc/modules").read_text().splitlines()}
+    assert not loaded & {"jbd2", "ext4", "xfs"}
+    with Daemon(["io"]) as daemon:
+        yield daemon
+
+
+@contextlib.contextmanager
+def as_diskstats(sonde, *disks):
+    """Checks each disk's bytes over the block. With full preemption the kernel may skip a completion."""
+    first, before = snapshot(sonde, *disks)
+    yield
+    last, after = snapshot(sonde, *disks)
+    skipped = last.lost("io").get("skipped") != first.lost("io").get("skipped")
+    for disk, earlier, later in zip(disks, before, after, strict=True):
+        ours, theirs = counted(last, disk) - counted(first, disk), later - earlier
+        expected = (theirs.read_bytes, theirs.write_bytes)
+        assert (ours.read_bytes, ours.write_bytes) == (pytest.approx(expected, rel=0.5) if skipped else expected)
+
+
+def load_module(sonde, name):
+    def attached():
+        return sonde.metrics().total("sonde_probe_set_targets", set="io", state="attached")
+
+    before = attached()
+    run("modprobe", name)
+    wait_until(lambda: attached() > before, f"sonde to attach to {name}", interval=0.2)
+
+
+@contextlib.contextmanager
+def mapped(name, table):
+    run("dmsetup", "create", "--noudevsync", name, "--table", table)
+    try:
+        run("dmsetup", "mknodes")
+        yield mapper_disk(name)
+    finally:
+        run("dmsetup", "remove", "--noudevsync", name)
+
+
+def mapper_disk(name):
+    return Disk(f"/dev/dm-{os.minor(os.stat(f'/dev/mapper/{name}').st_rdev)}")
+
+
+@pytest.mark.parametrize("filesystem", ["ext4", "xfs"])
+def test_a_filesystem_that_loads_after_sonde(sonde, filesystem):
+    load_module(sonde, filesystem)
+    with LoopDisk(filesystem, size=300 * MIB) as disk:
+        cold_file(disk / "old", MIB)
+        with Trace("io", "--device", disk.name, "--json") as trace, as_diskstats(sonde, disk):
+            finish(
+                start("front", "pwrite", disk / "shared", 2 * MIB, "-b", 64 * KIB),
+                start("back", "write", disk / "shared", 4 * MIB, "-b", 2 * MIB, "-o", 2 * MIB),
+                start("mapper", "store", disk / "map", MIB),
+            )
+            disk.sync()
+            diskwork("reader", "read", disk / "old", MIB, "-b", 64 * KIB)
+            diskwork("direct", "write", disk / "old", MIB, "-b", MIB, "-d")
+            diskwork("busy", "churn", disk.mountpoint, 20 * 4 * KIB, "-f")
+            directory = disk.mountpoint
+            disk.unmount()
+    records = trace.records()
+    data = [record for record in records if record["cause"] in ("foreground", "writeback")]
+    assert bytes_by(data, "comm", "op", "syscall", "file").items() >= {
+        ("front", "write", "pwrite64", str(directory / "shared")): 2 * MIB,
+        ("back", "write", "write", str(directory / "shared")): 4 * MIB,
+        ("mapper", "write", None, str(directory / "map")): MIB,
+        ("reader", "read", "read", str(directory / "old")): MIB,
+        ("direct", "write", "write", str(directory / "old")): MIB,
+    }.items()
+    assert bytes_by(records, "comm", cause="journal").most_common(1)[0][0] == "busy"
+    assert bytes_by(records, "comm", op="write", cause="metadata")["busy"] > 0
+    assert bytes_by(records, "comm")[None] < 0.01 * bytes_by(records, "comm").total()
+
+
+def test_dm_crypt_on_lvm_names_the_writer_on_every_layer(sonde):
+    run("modprobe", "-a", "dm-crypt", "ext4")
+    with LoopDisk(size=80 * MIB) as bottom:
+        run("lvm", "vgcreate", *LVM_OPTIONS, "--devices", bottom.path, "group", bottom.path)
+        run("lvm", "lvcreate", *LVM_OPTIONS, "--devices", bottom.path, "-Zn", "-L64M", "-nvolume", "group")
+        volume = mapper_disk("group-volume")
+        table = f"0 {64 * MIB // SECTOR} crypt aes-xts-plain64 {os.urandom(32).hex()} 0 {volume.path} 0"
+        try:
+            with mapped("secret", table) as secret, secret.format("ext4"):
+                secret.mount()
+                with as_diskstats(sonde, secret, volume, bottom):
+                    diskwork("writer", "write", secret / "file", 2 * MIB, "-b", 64 * KIB)
+                    for turn, name in enumerate(["even", "odd"]):
+                        diskwork(name, "write", secret / "log", 256 * KIB, "-o", turn * 4 * KIB, "-e", 8 * KIB)
+                    diskwork("direct", "write", secret / "direct", MIB, "-b", 256 * KIB, "-d")
+                    secret.sync()
+                    diskwork("reader", "read", secret / "direct", MIB, "-b", 256 * KIB, "-d")
+        finally:
+            run("dmsetup", "remove", "--noudevsync", "group-volume")
+    metrics = sonde.metrics()
+    written = {"writer": 2 * MIB, "even": 256 * KIB, "odd": 256 * KIB, "direct": MIB}
+    for disk, layer in ((secret, "stacked"), (volume, "stacked"), (bottom, "physical")):
+        where = {"device": disk.name, "layer": layer}
+        assert data_written(metrics, **where).items() >= written.items(), disk.name
+        assert metrics.total(BYTES, comm="reader", op="read", cause="foreground", **where) == MIB
+        assert metrics.by(BYTES, "comm", cause="journal", **where) == metrics.by(
+            BYTES, "comm", cause="journal", device=secret.name
+        )
+    assert metrics.total(BYTES, cause="journal", device=secret.name) > 0
+
+
+def test_the_errors_of_failing_devices_are_counted(sonde):
+    run("modprobe", "dm-mod")
+    with mapped("broken", "0 2048 error") as broken, LoopDisk() as loop:
+        loop.fail_writes()
+        for mode, disk in (("read", broken), ("write", broken), ("write", broken), ("write", loop)):
+            assert start("unlucky", mode, disk.path, 4 * KIB, "-d").wait() == 1
+    assert sonde.metrics().by("sonde_block_io_errors_total", "device", "op", error="EIO").items() >= {
+        (broken.name, "read"): 1,
+        (broken.name, "write"): 2,
+        (loop.name, "write"): 1,
+    }.items()
+
+
+def test_swap(sonde):
+    with LoopDisk(size=16 * MIB) as disk:
+        run("mkswap", disk.path)
+        run("swapon", disk.path)
+        try:
+            diskwork("swapper", "pageout", "-", MIB)
+        finally:
+            run("swapoff", disk.path)
+    swapped = sonde.metrics().by(BYTES, "op", device=disk.name, comm="swapper", cause="swap")
+    assert swapped["write"] >= MIB / 2
+    assert swapped["read"] > 0
