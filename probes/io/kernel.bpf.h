@@ -163,7 +163,7 @@ struct css_set {
 struct task_struct___io {
 	struct mm_struct___io *mm;
 	void *journal_info;
- struct css_set *cgroups;
+	struct css_set *cgroups;
 };
 
 enum pageflags {

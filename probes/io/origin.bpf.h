@@ -95,8 +95,8 @@ __noinline __u32 current_origin(__u64 stack)
 }
 
 /*
- * Changes whenever current_origin() would, for a few loads and no call. 0 where that cannot be had: in a trace,
- * in a kernel thread, and before Linux 5.11.
+ * Changes whenever current_origin() would, for a few loads and no call. 0 where that cannot be had: in a
+ * trace, in a kernel thread, and before Linux 5.11.
  */
 static __always_inline __u64 current_stamp(void)
 {

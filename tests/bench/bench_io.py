@@ -62,7 +62,9 @@ def direct_reads(disk):
         report("noise floor", toggled(burst, nothing, CYCLES, BURSTS), "us")
         peer = toggled(burst, lambda: biolatency(disk), CYCLES, BURSTS)
         report("biolatency", peer, "us")
-        report("sonde", toggled(burst, lambda: sonde(disk), CYCLES, BURSTS), "us", at_most=round(peer + 0.5, 3))
+        report(
+            "sonde", toggled(burst, lambda: sonde(disk), CYCLES, BURSTS), "us", at_most=round(peer + 0.5, 3)
+        )
 
 
 def buffered_writes(disk, filesystem):
@@ -86,7 +88,14 @@ def buffered_writes(disk, filesystem):
 def own_cost(disk):
     heading("io: sonde's own CPU")
     disk.tune("nomerges", 2)
-    load = ["fio", "--name=job", f"--filename={disk / 'read'}", "--rw=randread", f"--bs={4 * KIB}", "--direct=1"]
+    load = [
+        "fio",
+        "--name=job",
+        f"--filename={disk / 'read'}",
+        "--rw=randread",
+        f"--bs={4 * KIB}",
+        "--direct=1",
+    ]
     load += ["--ioengine=io_uring", "--iodepth=64", "--iodepth_batch=32", "--time_based", "--runtime=3"]
     with sonde(disk) as daemon:
         before = cpu_ns(daemon.pid)

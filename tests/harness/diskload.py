@@ -1,6 +1,7 @@
 """Known loads for a disk, and what sonde must then say of it."""
 
 import contextlib
+import os
 import subprocess
 from collections import Counter
 
@@ -43,6 +44,13 @@ def cold_file(path, size):
     """A file that is on the disk and not in the cache."""
     diskwork("setup", "write", path, size, "-b", min(size, MIB))
     evict(path)
+    return path
+
+
+def sized_file(path, size):
+    """A file that is all a hole. On XFS, a write past the end of a file would dirty zeros before itself."""
+    path.touch()
+    os.truncate(path, size)
     return path
 
 

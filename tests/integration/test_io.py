@@ -19,6 +19,7 @@ from harness.diskload import (
     finish,
     fio,
     mixed_load,
+    sized_file,
     start,
     trace,
     watch,
@@ -136,7 +137,8 @@ def test_reads_name_their_call_and_file(disk):
 
 
 @pytest.mark.parametrize(
-    ("engine", "syscall"), [("libaio", "io_submit"), ("io_uring", "io_uring_enter"), ("io_uring-buffered", "io_uring_enter")]
+    ("engine", "syscall"),
+    [("libaio", "io_submit"), ("io_uring", "io_uring_enter"), ("io_uring-buffered", "io_uring_enter")],
 )
 def test_asynchronous_io_names_its_call_and_file(disk, engine, syscall):
     path = cold_file(disk / "file", 8 * MIB)
@@ -160,7 +162,11 @@ def test_a_process_that_syncs_its_own_data_is_in_the_foreground(disk):
 
 @on("ext4", "ext4-nojournal", "xfs", "btrfs")
 def test_writers_that_have_exited_are_charged_their_data(disk):
-    writers = {"small": ("write", 8, 4 * KIB), "medium": ("pwrite", 24, 64 * KIB), "large": ("write", 64, 4 * MIB)}
+    writers = {
+        "small": ("write", 8, 4 * KIB),
+        "medium": ("pwrite", 24, 64 * KIB),
+        "large": ("write", 64, 4 * MIB),
+    }
     with watch(disk) as sonde, trace(disk) as traced:
         processes = {
             name: start(name, mode, disk / name, size * MIB, "-b", block)
@@ -179,7 +185,7 @@ def test_writers_that_have_exited_are_charged_their_data(disk):
 @on("ext4", "xfs", "btrfs")
 @pytest.mark.parametrize("block", [4 * KIB, 2 * MIB])
 def test_two_writers_to_one_file_each_get_their_ranges(disk, block):
-    path = disk / "shared"
+    path = sized_file(disk / "shared", 32 * MIB)
     with watch(disk) as sonde, trace(disk) as traced:
         finish(
             start("front", "pwrite", path, 10 * MIB, "-b", block),
@@ -196,6 +202,7 @@ def test_two_writers_to_one_file_each_get_their_ranges(disk, block):
 @on(*JOURNALLED)
 def test_a_split_bio_of_several_writers_is_taken_apart(disk):
     disk.tune("max_sectors_kb", 20)
+    sized_file(disk / "log", 9 * MIB)
     with watch(disk) as sonde, exactly_as_diskstats(sonde, disk):
         for turn, name in enumerate(["one", "two", "three"]):
             diskwork(name, "pwrite", disk / "log", (turn + 1) * MIB, "-o", turn * 4 * KIB, "-e", 12 * KIB)
@@ -208,7 +215,9 @@ def test_stores_to_a_shared_mapping(disk):
     with trace(disk) as traced:
         diskwork("mapper", "store", disk / "map", 8 * MIB)
         disk.sync()
-    assert bytes_by(traced.records(), "comm", "file", cause="writeback") == {("mapper", str(disk / "map")): 8 * MIB}
+    assert bytes_by(traced.records(), "comm", "file", cause="writeback") == {
+        ("mapper", str(disk / "map")): 8 * MIB
+    }
 
 
 def test_a_folio_goes_to_its_first_dirtier_each_time(disk):
@@ -273,7 +282,9 @@ def test_a_mixed_load_is_attributed(disk):
             disk.unmount()
         metrics = sonde.metrics()
     assert attributed_share(metrics) >= 0.99
-    assert not [comm for comm in metrics.by(BYTES, "comm") if comm and comm.startswith(("kworker", "jbd2", "xfs"))]
+    assert not [
+        comm for comm in metrics.by(BYTES, "comm") if comm and comm.startswith(("kworker", "jbd2", "xfs"))
+    ]
     assert set(metrics.lost("io")) <= {"skipped"}
 
 
@@ -300,7 +311,9 @@ def test_other_devices_are_left_out(disk):
     with LoopDisk("ext4") as other, watch(disk) as sonde:
         diskwork("inside", "write", disk / "file", MIB, "-f")
         diskwork("outside", "write", other / "file", MIB, "-f")
-        assert set(sonde.metrics().by(OPERATIONS, "comm", "device")) - {(None, disk.name)} == {("inside", disk.name)}
+        assert set(sonde.metrics().by(OPERATIONS, "comm", "device")) - {(None, disk.name)} == {
+            ("inside", disk.name)
+        }
 
 
 def test_a_cgroup_scope_follows_the_origin_and_names_its_unit(disk, cgroup):

@@ -45,16 +45,19 @@ def test_the_table_shows_origin_and_submitter_side_by_side(disk):
     heading, row = (line.split() for line in traced.output.splitlines())
     columns = dict(zip(heading, row, strict=True))
     assert columns.pop("SUBMITTER").startswith("kworker")
-    assert columns.items() >= {
-        "PID": str(pid),
-        "COMM": "author",
-        "DEVICE": disk.name,
-        "OP": "write",
-        "BYTES": "8192",
-        "CAUSE": "writeback",
-        "SYSCALL": "write",
-        "FILE": f"{disk.mountpoint}/report\\x1b[2J",
-    }.items()
+    assert (
+        columns.items()
+        >= {
+            "PID": str(pid),
+            "COMM": "author",
+            "DEVICE": disk.name,
+            "OP": "write",
+            "BYTES": "8192",
+            "CAUSE": "writeback",
+            "SYSCALL": "write",
+            "FILE": f"{disk.mountpoint}/report\\x1b[2J",
+        }.items()
+    )
 
 
 def test_a_record_has_the_sector_and_a_latency_within_the_call():
@@ -64,8 +67,18 @@ def test_a_record_has_the_sector_and_a_latency_within_the_call():
         took = time.monotonic() - began
     [record] = traced.records()
     assert 0 < record["duration_seconds"] < took
-    expected = {"pid": pid, "tid": pid, "uid": 0, "sector": MIB // SECTOR, "bytes": 4 * KIB, "submitter": "reader"}
-    assert record.items() >= (expected | dict.fromkeys(["error", "stack", "peer", "digest", "statement"])).items()
+    expected = {
+        "pid": pid,
+        "tid": pid,
+        "uid": 0,
+        "sector": MIB // SECTOR,
+        "bytes": 4 * KIB,
+        "submitter": "reader",
+    }
+    assert (
+        record.items()
+        >= (expected | dict.fromkeys(["error", "stack", "peer", "digest", "statement"])).items()
+    )
 
 
 def test_sectors_keeps_what_touches_the_range():
@@ -172,7 +185,10 @@ def upload(port, source, data):
 
 
 def test_each_upload_carries_its_peer_through_writeback(disk, cgroup):
-    with socket.create_server(("127.0.0.1", 0)) as listener, trace(disk, "--peer", "--cgroup", cgroup) as traced:
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        trace(disk, "--peer", "--cgroup", cgroup) as traced,
+    ):
         port, fd = listener.getsockname()[1], listener.fileno()
         server = cgroup.popen([sys.executable, "-c", FILE_SERVER, fd], pass_fds=[fd], cwd=disk.mountpoint)
         first = upload(port, "127.0.0.2", bytes(3 * MIB))

@@ -36,7 +36,8 @@ static double burst(int fd, bool writing, uint64_t *times, size_t count)
 	for (size_t i = 0; i < count; i++) {
 		uint64_t after;
 
-		if ((writing ? pwrite(fd, block, BLOCK, i * BLOCK) : pread(fd, block, BLOCK, i * BLOCK)) != BLOCK)
+		if ((writing ? pwrite(fd, block, BLOCK, i * BLOCK) : pread(fd, block, BLOCK, i * BLOCK)) !=
+		    BLOCK)
 			err(1, "block %zu", i);
 		after = monotonic_ns();
 		times[i] = after - before;

@@ -6,7 +6,7 @@
  *   write, pwrite, read   BYTES in calls of BLOCK, starting at OFFSET and EVERY bytes apart
  *   store, load           the same through a shared mapping
  *   churn                 in the directory PATH, creates and writes BYTES / BLOCK files
- *   pageout               fills BYTES of memory, pushes it out to swap and reads it back
+ *   fill                  fills BYTES of memory and reads it back, to swap under a limit
  *   -d  O_DIRECT      -f  fsync each file      -t  do the work on a thread of that name
  */
 #ifndef _GNU_SOURCE
@@ -90,7 +90,7 @@ static void churn(const struct job *job)
 	}
 }
 
-static void page_out(const struct job *job)
+static void fill_memory(const struct job *job)
 {
 	char *map = mmap(NULL, job->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
@@ -98,10 +98,6 @@ static void page_out(const struct job *job)
 		err(1, "mmap");
 	madvise(map, job->bytes, MADV_NOHUGEPAGE);
 	memset(map, 'x', job->bytes);
-	/* A page leaves memory only on a pass that finds its write finished. */
-	for (int pass = 0; pass < 2; pass++)
-		if (madvise(map, job->bytes, MADV_PAGEOUT) < 0)
-			err(1, "madvise");
 	if (memchr(map, 0, job->bytes))
 		errx(1, "swap lost a page");
 }
@@ -118,8 +114,8 @@ static void *work(void *argument)
 		churn(job);
 		return NULL;
 	}
-	if (is(job, "pageout")) {
-		page_out(job);
+	if (is(job, "fill")) {
+		fill_memory(job);
 		return NULL;
 	}
 

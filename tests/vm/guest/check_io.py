@@ -14,6 +14,7 @@ from harness.diskload import (
     data_written,
     diskwork,
     finish,
+    sized_file,
     snapshot,
     start,
 )
@@ -33,17 +34,36 @@ def sonde():
         yield daemon
 
 
+@pytest.fixture(scope="module")
+def trace():
+    with Trace("io", "--json") as running:
+        yield running
+
+
+def records_of(trace, disk):
+    """All that the trace has to say of a disk so far."""
+    diskwork(f"end-{disk.name}", "read", disk.path, 4 * KIB, "-d")
+    wait_until(lambda: f"end-{disk.name}" in trace.output, "the trace to catch up", interval=0.2)
+    return [record for record in trace.records() if record["device"] == disk.name]
+
+
 @contextlib.contextmanager
-def as_diskstats(sonde, *disks):
-    """Checks each disk's bytes over the block. With full preemption the kernel may skip a completion."""
-    first, before = snapshot(sonde, *disks)
+def as_diskstats(sonde, bottom, *above):
+    """Checks each layer's bytes over the block against the kernel's count for the bottom one.
+
+    Its count for the others is not always right: 5.10 counts twice a write that comes with a flush. With full
+    preemption it may skip a completion.
+    """
+    first, [before] = snapshot(sonde, bottom)
     yield
-    last, after = snapshot(sonde, *disks)
+    last, [after] = snapshot(sonde, bottom)
     skipped = last.lost("io").get("skipped") != first.lost("io").get("skipped")
-    for disk, earlier, later in zip(disks, before, after, strict=True):
-        ours, theirs = counted(last, disk) - counted(first, disk), later - earlier
+    for disk in (bottom, *above):
+        ours, theirs = counted(last, disk) - counted(first, disk), after - before
         expected = (theirs.read_bytes, theirs.write_bytes)
-        assert (ours.read_bytes, ours.write_bytes) == (pytest.approx(expected, rel=0.5) if skipped else expected)
+        assert (ours.read_bytes, ours.write_bytes) == (
+            pytest.approx(expected, rel=0.5) if skipped else expected
+        )
 
 
 def load_module(sonde, name):
@@ -70,11 +90,12 @@ def mapper_disk(name):
 
 
 @pytest.mark.parametrize("filesystem", ["ext4", "xfs"])
-def test_a_filesystem_that_loads_after_sonde(sonde, filesystem):
+def test_a_filesystem_that_loads_after_sonde(sonde, trace, filesystem):
     load_module(sonde, filesystem)
     with LoopDisk(filesystem, size=300 * MIB) as disk:
         cold_file(disk / "old", MIB)
-        with Trace("io", "--device", disk.name, "--json") as trace, as_diskstats(sonde, disk):
+        sized_file(disk / "shared", 6 * MIB)
+        with as_diskstats(sonde, disk):
             finish(
                 start("front", "pwrite", disk / "shared", 2 * MIB, "-b", 64 * KIB),
                 start("back", "write", disk / "shared", 4 * MIB, "-b", 2 * MIB, "-o", 2 * MIB),
@@ -86,15 +107,18 @@ def test_a_filesystem_that_loads_after_sonde(sonde, filesystem):
             diskwork("busy", "churn", disk.mountpoint, 20 * 4 * KIB, "-f")
             directory = disk.mountpoint
             disk.unmount()
-    records = trace.records()
+        records = records_of(trace, disk)
     data = [record for record in records if record["cause"] in ("foreground", "writeback")]
-    assert bytes_by(data, "comm", "op", "syscall", "file").items() >= {
-        ("front", "write", "pwrite64", str(directory / "shared")): 2 * MIB,
-        ("back", "write", "write", str(directory / "shared")): 4 * MIB,
-        ("mapper", "write", None, str(directory / "map")): MIB,
-        ("reader", "read", "read", str(directory / "old")): MIB,
-        ("direct", "write", "write", str(directory / "old")): MIB,
-    }.items()
+    assert (
+        bytes_by(data, "comm", "op", "syscall", "file").items()
+        >= {
+            ("front", "write", "pwrite64", str(directory / "shared")): 2 * MIB,
+            ("back", "write", "write", str(directory / "shared")): 4 * MIB,
+            ("mapper", "write", None, str(directory / "map")): MIB,
+            ("reader", "read", "read", str(directory / "old")): MIB,
+            ("direct", "write", "write", str(directory / "old")): MIB,
+        }.items()
+    )
     assert bytes_by(records, "comm", cause="journal").most_common(1)[0][0] == "busy"
     assert bytes_by(records, "comm", op="write", cause="metadata")["busy"] > 0
     assert bytes_by(records, "comm")[None] < 0.01 * bytes_by(records, "comm").total()
@@ -110,10 +134,12 @@ def test_dm_crypt_on_lvm_names_the_writer_on_every_layer(sonde):
         try:
             with mapped("secret", table) as secret, secret.format("ext4"):
                 secret.mount()
-                with as_diskstats(sonde, secret, volume, bottom):
+                with as_diskstats(sonde, bottom, volume, secret):
                     diskwork("writer", "write", secret / "file", 2 * MIB, "-b", 64 * KIB)
                     for turn, name in enumerate(["even", "odd"]):
-                        diskwork(name, "write", secret / "log", 256 * KIB, "-o", turn * 4 * KIB, "-e", 8 * KIB)
+                        diskwork(
+                            name, "write", secret / "log", 256 * KIB, "-o", turn * 4 * KIB, "-e", 8 * KIB
+                        )
                     diskwork("direct", "write", secret / "direct", MIB, "-b", 256 * KIB, "-d")
                     secret.sync()
                     diskwork("reader", "read", secret / "direct", MIB, "-b", 256 * KIB, "-d")
@@ -137,21 +163,26 @@ def test_the_errors_of_failing_devices_are_counted(sonde):
         loop.fail_writes()
         for mode, disk in (("read", broken), ("write", broken), ("write", broken), ("write", loop)):
             assert start("unlucky", mode, disk.path, 4 * KIB, "-d").wait() == 1
-    assert sonde.metrics().by("sonde_block_io_errors_total", "device", "op", error="EIO").items() >= {
-        (broken.name, "read"): 1,
-        (broken.name, "write"): 2,
-        (loop.name, "write"): 1,
-    }.items()
+    assert (
+        sonde.metrics().by("sonde_block_io_errors_total", "device", "op", error="EIO").items()
+        >= {
+            (broken.name, "read"): 1,
+            (broken.name, "write"): 2,
+            (loop.name, "write"): 1,
+        }.items()
+    )
 
 
-def test_swap(sonde):
+def test_swap(sonde, cgroup):
+    (cgroup.path.parent / "cgroup.subtree_control").write_text("+memory")
+    (cgroup.path / "memory.high").write_text("3M")
     with LoopDisk(size=16 * MIB) as disk:
         run("mkswap", disk.path)
         run("swapon", disk.path)
         try:
-            diskwork("swapper", "pageout", "-", MIB)
+            diskwork("swapper", "fill", "-", 6 * MIB, cgroup=cgroup)
         finally:
             run("swapoff", disk.path)
     swapped = sonde.metrics().by(BYTES, "op", device=disk.name, comm="swapper", cause="swap")
-    assert swapped["write"] >= MIB / 2
-    assert swapped["read"] > 0
+    assert swapped["write"] > MIB
+    assert swapped["read"] > MIB
