@@ -48,11 +48,6 @@ int native_index(double value)
 	return (exponent - 1) * NATIVE_PER_DOUBLING + below;
 }
 
-double native_upper_bound(int index)
-{
-	return exp2((double)index / NATIVE_PER_DOUBLING);
-}
-
 /* Widens the run of native buckets to take in `index`, with a little to spare. */
 static bool widen(struct histogram *histogram, int index)
 {

@@ -34,7 +34,6 @@ void histogram_merge(struct histogram *into, const struct histogram *from);
 
 /* The native bucket that holds `value`: the i for which it is in (2^((i-1)/16), 2^(i/16)]. */
 int native_index(double value);
-double native_upper_bound(int index);
 
 /* These read the native buckets, and answer in their unit. */
 double histogram_quantile(const struct histogram *histogram, double quantile);

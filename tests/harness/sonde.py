@@ -31,7 +31,8 @@ def overrides(sets, scope=None, settings=None):
 
 
 def _refuse_unscoped(argv):
-    scoped = re.search(r" (--cgroup|--device|-p|-L|-u) |daemon\.cgroup=\S|io\.devices=\S", " ".join(argv))
+    text = " ".join(argv) + (Path(argv[argv.index("run") + 2]).read_text() if "run" in argv else "")
+    scoped = re.search(r" (--cgroup|--device|-p|-L|-u) |(cgroup|devices) ?= ?[^\s;]", text)
     assert scoped or os.environ.get("SONDE_GUEST_KERNEL"), "outside a guest, sonde must be scoped"
 
 

@@ -142,3 +142,16 @@ def test_a_reload_reads_new_drop_ins_and_keeps_the_options(cgroup, ini):
         (ini.parent / "sonde.d/more.ini").write_text("[io]\nenabled = yes\n[nginx]\nenabled = yes\n")
         assert daemon.reload()
         assert running(daemon) == {"opens": 1, "io": 1}
+
+
+def test_a_reload_can_move_the_scope(cgroup, ini):
+    first, second = cgroup.child("first.service"), cgroup.child("second.service")
+    ini.write_text(settings_text(["opens"], f"[daemon]\ncgroup = {first}\n"))
+    with Daemon(None, file=ini) as daemon:
+        ini.write_text(settings_text(["opens"], f"[daemon]\ncgroup = {second}\n"))
+        assert daemon.reload()
+        fail_to_open(first, 2)
+        fail_to_open(second, 3)
+        assert daemon.metrics().by("sonde_file_opens_total", "unit", result="ENOTDIR") == {
+            "second.service": 3
+        }

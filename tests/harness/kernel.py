@@ -1,0 +1,34 @@
+"""The BPF programs and maps that a process holds."""
+
+import contextlib
+import json
+import re
+import subprocess
+from pathlib import Path
+
+
+def held(pid, kind):
+    """The kernel's details of each "prog" or "map" that the process has open, by id."""
+    found = {}
+    for path in Path(f"/proc/{pid}/fdinfo").iterdir():
+        with contextlib.suppress(OSError):
+            details = dict(re.findall(r"(\w+):\s*(.*)", path.read_text()))
+            if f"{kind}_type" in details and f"{kind}_id" in details:
+                found[int(details[f"{kind}_id"])] = details
+    return found
+
+
+def exists(kind, number):
+    return subprocess.run(["bpftool", kind, "show", "id", str(number)], capture_output=True).returncode == 0
+
+
+def hash_entries(pid):
+    """How many entries each of its hash maps has, by name."""
+    counts = {}
+    for number in held(pid, "map"):
+        shown = subprocess.run(["bpftool", "-j", "map", "show", "id", str(number)], capture_output=True)
+        details = json.loads(shown.stdout)
+        if "hash" in details.get("type", ""):
+            dump = subprocess.run(["bpftool", "-j", "map", "dump", "id", str(number)], capture_output=True)
+            counts[details["name"]] = counts.get(details["name"], 0) + len(json.loads(dump.stdout))
+    return counts
