@@ -23,15 +23,15 @@ SERVICE_KERNEL = "6.1"
 TIMEOUT = 900
 
 
-def run_checks(kernel, checks, **options):
-    return guest.run(kernel, guest.pytest_command("--durations=5", *checks), timeout=TIMEOUT, **options)
+def run_checks(kernel, arguments, **options):
+    return guest.run(kernel, guest.pytest_command("--durations=5", *arguments), timeout=TIMEOUT, **options)
 
 
 def run_service_check(directory):
     first = packages.build("DEB", directory / "first")
     upgrade = packages.build("DEB", directory / "upgrade", "-R", "999")
     environment = {"SONDE_PACKAGE": first, "SONDE_UPGRADE": upgrade}
-    return run_checks(SERVICE_KERNEL, [SERVICE_CHECK], systemd=True, environment=environment)
+    return run_checks(SERVICE_KERNEL, ["--exitfirst", SERVICE_CHECK], systemd=True, environment=environment)
 
 
 @pytest.fixture(scope="module")

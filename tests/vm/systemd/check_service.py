@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import mysql
+from harness import debs, mysql
 from harness.metrics import Metrics
 from harness.sonde import SETS
 from harness.util import command, wait_until
@@ -86,7 +86,7 @@ def status_field(name):
 def files_named_sonde():
     """Everything that the guest has changed is in the upper layer of its root."""
     places = [f"/run/changes/{name}" for name in ("etc", "usr", "var")] + ["/etc/systemd", "/run/systemd"]
-    return command("find", *places, "-iname", "*sonde*")
+    return command("find", *places, "-iname", "*sonde*", "-not", "-name", debs.CACHE.name)
 
 
 @pytest.fixture(autouse=True)
@@ -99,6 +99,8 @@ def journal_on_failure(request):
 
 def test_install_and_start():
     assert Path("/proc/1/comm").read_text() == "systemd\n"
+    # Indexing the host's manual pages would take most of this guest's time.
+    Path("/var/lib/dpkg/triggers/File").write_text("")
     command("dpkg", "--install", os.environ["SONDE_PACKAGE"])
     assert (show("UnitFileState"), show("ActiveState")) == ("enabled", "inactive")
     command("systemctl", "start", "sonde")
@@ -213,6 +215,7 @@ def test_upgrade_keeps_edited_settings_and_restarts():
 
 
 def test_purge_leaves_nothing():
+    DROP_IN.write_text("[metrics]\nmax_series = 500\n")
     assert "/usr/bin/sonde" in files_named_sonde()
     command("dpkg", "--purge", "sonde")
     assert files_named_sonde() == ""
