@@ -288,6 +288,9 @@ static int take_operands(struct trace_arguments *arguments, int count, char **op
 		return refuse("bad REGEX \"%s\": %s", operands[1], cause);
 	}
 	arguments->options.pattern = &arguments->pattern;
+	if (regcomp(&arguments->caseless_pattern, operands[1], REG_EXTENDED | REG_NOSUB | REG_ICASE) != 0)
+		return refuse("bad REGEX \"%s\": it is not valid when case is ignored", operands[1]);
+	arguments->options.caseless_pattern = &arguments->caseless_pattern;
 	return CARRY_ON;
 }
 
@@ -367,4 +370,6 @@ void trace_arguments_clear(struct trace_arguments *arguments)
 	settings_clear(&arguments->settings);
 	if (arguments->options.pattern)
 		regfree(&arguments->pattern);
+	if (arguments->options.caseless_pattern)
+		regfree(&arguments->caseless_pattern);
 }

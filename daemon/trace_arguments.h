@@ -8,7 +8,7 @@ struct trace_arguments {
 	struct trace_options options;
 	struct settings settings; /* with only the chosen sets enabled */
 	uint64_t duration_ns;	  /* 0 for no end */
-	regex_t pattern;
+	regex_t pattern, caseless_pattern;
 };
 
 /* Returns CARRY_ON, or the exit status after printing the help or logging the fault. */

@@ -68,7 +68,8 @@ struct probe_set {
 	const struct metric_spec *metrics; /* ends in { 0 } */
 	const struct field *fields;	   /* after the common ones; a table starts with PID and COMM */
 	const struct capability_need *capabilities;
-	bool timed; /* its records have a duration, so --slower and --histogram apply */
+	bool timed;    /* its records have a duration, so --slower and --histogram apply */
+	bool caseless; /* REGEX ignores case */
 	enum join_role join_role;
 
 	/* Helper thread: opens, loads and attaches the BPF object. Fails through probe_fail(). */

@@ -98,13 +98,13 @@ static bool cgroup_matches(const struct trace_options *options, const struct cgr
 							 MIN(id, strlen(options->container))) == 0);
 }
 
-static bool subject_matches(struct tracer *tracer, const struct value *subject)
+static bool subject_matches(struct tracer *tracer, const regex_t *pattern, const struct value *subject)
 {
 	if (subject->type != VALUE_TEXT)
 		return false;
 	tracer->subject.size = 0;
 	buffer_append(&tracer->subject, subject->text, subject->size);
-	return regexec(tracer->options->pattern, buffer_string(&tracer->subject), 0, NULL, 0) == 0;
+	return regexec(pattern, buffer_string(&tracer->subject), 0, NULL, 0) == 0;
 }
 
 bool probe_record_wanted(struct probe *probe, const struct record *record)
@@ -112,6 +112,7 @@ bool probe_record_wanted(struct probe *probe, const struct record *record)
 	struct tracer *tracer = instance_of(probe)->owner->options.tracer;
 	const struct trace_options *options = tracer->options;
 	const struct task_filter *filter = &options->filter;
+	const regex_t *pattern = probe->set->caseless ? options->caseless_pattern : options->pattern;
 
 	if (!tracer->started || (filter->failures_only && !record->failed) ||
 	    !task_matches(filter, record->task))
@@ -122,8 +123,8 @@ bool probe_record_wanted(struct probe *probe, const struct record *record)
 	if ((options->unit || options->container) &&
 	    !cgroup_matches(options, probe_cgroup_name(probe, record->task ? record->task->cgroup_id : 0)))
 		return false;
-	return !options->pattern || subject_matches(tracer, &record->subject) ||
-	       subject_matches(tracer, &record->other_subject);
+	return !pattern || subject_matches(tracer, pattern, &record->subject) ||
+	       subject_matches(tracer, pattern, &record->other_subject);
 }
 
 /* RFC 3339 in UTC for JSON, and the local time of day for people. */

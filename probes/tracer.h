@@ -11,7 +11,7 @@
 struct trace_options {
 	struct task_filter filter;
 	const char *unit, *container; /* NULL for any */
-	const regex_t *pattern;
+	const regex_t *pattern, *caseless_pattern;
 	bool json, time_column, histogram;
 	bool chosen[SET_COUNT];
 };

@@ -324,6 +324,7 @@ const struct probe_set mysql_set = {
 	.fields = mysql_fields,
 	.capabilities = capabilities,
 	.timed = true,
+	.caseless = true,
 	.join_role = JOIN_STATEMENTS,
 	.load = mysql_load,
 	.unload = mysql_unload,
