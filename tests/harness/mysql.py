@@ -43,7 +43,9 @@ _COMMON_OPTIONS = ["--user=root", "--skip-name-resolve", "--innodb-flush-log-at-
 
 
 def _run(*argv, **options):
-    done = subprocess.run([str(word) for word in argv], capture_output=True, text=True, check=False, **options)
+    done = subprocess.run(
+        [str(word) for word in argv], capture_output=True, text=True, check=False, **options
+    )
     assert done.returncode == 0, f"{argv} gave {done.returncode}:\n{done.stdout}{done.stderr}"
     return done.stdout
 
@@ -183,7 +185,9 @@ class Server:
     def client_command(self, *argv):
         return _command(self.client_cgroup, argv, self._client_libssl)
 
-    def connect(self, transport="tcp", *, relayed=False, calls=("send", "recv"), password=PASSWORD, **options):
+    def connect(
+        self, transport="tcp", *, relayed=False, calls=("send", "recv"), password=PASSWORD, **options
+    ):
         """A protocol client. If `relayed`, its socket is in a process in the clients' cgroup, which
         uses the given system calls."""
         family, address = self.address(transport)
@@ -207,7 +211,9 @@ class Server:
             argv += ["--ssl" if transport == "tls" else "--skip-ssl"]
         else:
             argv += [f"--ssl-mode={'REQUIRED' if transport == 'tls' else 'DISABLED'}"]
-        return _run(*_command(self.client_cgroup, [*argv, *options, DATABASE], self._shell_libssl), input=script)
+        return _run(
+            *_command(self.client_cgroup, [*argv, *options, DATABASE], self._shell_libssl), input=script
+        )
 
     def pymysql(self, transport, code):
         """Runs Python code that has a PyMySQL `connection` and `cursor`."""
@@ -243,7 +249,7 @@ class Server:
         return collections.Counter(re.findall(r"^[^\t\n]*\t+ *\d+ ([A-Z][A-Za-z ]+)\t", text, re.MULTILINE))
 
 
-def status(client, pattern="Com_%"):
+def status(client, pattern=r"Com\_%"):
     """Global status counters, as a Counter. Asking is one SHOW statement."""
     rows = client.query(f"SHOW GLOBAL STATUS LIKE '{pattern}'", check=True).rows
     return collections.Counter({name.decode(): int(value) for name, value in rows})
@@ -252,7 +258,9 @@ def status(client, pattern="Com_%"):
 def wait_for_tls_probes(sonde, count=1):
     """Waits until a daemon has probed a server that was started after it."""
     attached = {"set": "mysql", "state": "attached"}
-    wait_until(lambda: sonde.metrics().total("sonde_probe_set_targets", **attached) >= count, "the TLS probes")
+    wait_until(
+        lambda: sonde.metrics().total("sonde_probe_set_targets", **attached) >= count, "the TLS probes"
+    )
 
 
 def eventually(check):

@@ -44,7 +44,9 @@ RECEIVERS = {
     "recv": lambda link, size: link.recv(size),
     "read": lambda link, size: os.read(link.fileno(), size),
     "readv": lambda link, size: _scatter(lambda parts: os.readv(link.fileno(), parts), size),
-    "preadv2": lambda link, size: _scatter(lambda parts: os.preadv(link.fileno(), parts, -1, os.RWF_HIPRI), size),
+    "preadv2": lambda link, size: _scatter(
+        lambda parts: os.preadv(link.fileno(), parts, -1, os.RWF_HIPRI), size
+    ),
     "recvmsg": lambda link, size: _scatter(lambda parts: link.recvmsg_into(parts)[0], size),
     "peek": _peek_first,
     "bytewise": lambda link, _: link.recv(1),

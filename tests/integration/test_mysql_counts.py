@@ -60,6 +60,11 @@ class Setup:
             for side in ("server", "client"):
                 counted = self.growth(before, COMMANDS, "command", side=side)
                 del counted["ping"]
+                if self.server.flavour == "mysql":
+                    # Its log lacks what it could not parse, such as its own client's `select $$`, or prepare.
+                    log = self.server.logged() - logged
+                    log["Query"] += self.growth(before, COMMANDS, "side", result=1064)[side]
+                    log["Prepare"] += self.growth(before, COMMANDS, "side", result=1295)[side]
                 assert counted == +collections.Counter({ours: log[name] for name, ours in LOG_NAMES.items()})
                 timed = self.growth(before, "sonde_mysql_statement_duration_seconds_count", "side")
                 assert timed[side] == log["Query"] + log["Execute"]
@@ -70,9 +75,13 @@ class Setup:
         counters = status(self.admin) - counters
         for side in ("server", "client"):
             counted = self.growth(before, COMMANDS, "command", "operation", side=side)
+            unparsed = self.growth(before, COMMANDS, "operation", side=side, result=1064)
             for operation in OPERATIONS:
-                ours = counted["query", operation] + counted["execute", operation]
+                ours = counted["query", operation] + counted["execute", operation] - unparsed[operation]
                 assert ours == counters[f"Com_{operation.lower()}"] > 0, operation
+            counted = self.growth(before, COMMANDS, "command", side=side)
+            for command in ("prepare", "execute", "close"):
+                assert counted[command] == counters[f"Com_stmt_{command}"], command
         metrics = self.sonde.metrics()
         assert metrics.lost("mysql") == {}
         assert metrics.total("sonde_mysql_statement_duration_seconds_count", digest="unknown") == 0
@@ -100,8 +109,8 @@ def test_sysbench(setup, transport, prepared):
     (point_select,) = setup.sonde.metrics().find(info, statement="SELECT c FROM sbtest1 WHERE id = ?")
     timed = setup.growth(before, "sonde_mysql_statement_duration_seconds_count", "digest", side="client")
     # Ten a transaction, and one that meets a deadlock is run again.
-    failures = sum(n for result, n in setup.growth(before, COMMANDS, "result", side="client").items() if result != "ok")
-    assert timed[point_select.labels["digest"]] == 10 * (200 + failures)
+    deadlocks = setup.growth(before, COMMANDS, "side", result=1213)["client"]
+    assert timed[point_select.labels["digest"]] == 10 * (200 + deadlocks)
 
 
 def test_the_command_line_client(setup, transport):

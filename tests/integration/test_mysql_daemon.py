@@ -110,10 +110,12 @@ for message in (b"\x09\0\0\0\3SELECT 1", b"\7\0\0\1\0\0\0\2\0\0\0"):
 def test_other_protocols_give_nothing(cgroup, server):
     port = free_port()
     with Daemon(["mysql"], cgroup, {"mysql.side": "both"}) as sonde:
-        cgroup.popen(["redis-server", "--port", port, "--bind", "127.0.0.1", "--save", ""], stdout=subprocess.DEVNULL)
+        cgroup.popen(
+            ["redis-server", "--port", port, "--bind", "127.0.0.1", "--save", ""], stdout=subprocess.DEVNULL
+        )
         ping = ["redis-cli", "-p", port, "ping"]
         wait_until(lambda: cgroup.run(ping, check=False, capture_output=True).returncode == 0)
-        cgroup.run(["redis-benchmark", "-p", port, "-qn2000", "-c5", "set", "q", "SELECT 1 FROM t"])
+        cgroup.run(["redis-benchmark", "-p", port, "-q", "-n", 2000, "-c", 5, "set", "q", "SELECT 1 FROM t"])
         cgroup.run([sys.executable, "-c", OTHER_TRAFFIC])
         metrics = sonde.metrics()
         assert metrics.total("sonde_events_total", set="mysql") == metrics.total(CONNECTIONS) == 0
@@ -124,13 +126,16 @@ def test_other_protocols_give_nothing(cgroup, server):
 
 def test_garbage_sent_to_a_server_gives_no_statement(cgroup, server):
     dice = random.Random(1)
-    with Daemon(["mysql"], cgroup) as sonde:
-        for n in range(200):
-            with socket.socket(socket.AF_UNIX) as link:
-                link.connect(str(server.socket))
-                link.recv(200)
-                link.send(frame(b"\3SELECT 1" if n % 2 else dice.randbytes(50), sequence=n % 3))
-                link.recv(200)
+    with Daemon(["mysql"], cgroup) as sonde, contextlib.ExitStack() as stack:
+        # All at once, because the server pauses before it refuses a login.
+        links = [stack.enter_context(socket.socket(socket.AF_UNIX)) for _ in range(60)]
+        for n, link in enumerate(links):
+            link.connect(str(server.socket))
+            link.recv(200)
+            link.send(frame(b"\3SELECT 1" if n % 2 else dice.randbytes(50), sequence=n % 3))
+            link.shutdown(socket.SHUT_WR)
+        for link in links:
+            link.recv(200)
         server.sql("DO 1")
         expect(sonde, COMMANDS, 1, command="query", operation="DO")
         assert sonde.metrics().total(TIMED) == 1
@@ -141,7 +146,9 @@ def test_garbage_sent_to_a_server_gives_no_statement(cgroup, server):
 
 @both_servers
 def test_open_connections_are_joined_at_their_next_command(cgroup, server):
-    clients = [server.connect(kind, relayed=True, capabilities=style) for kind in TRANSPORTS for style in (0, MODERN)]
+    clients = [
+        server.connect(kind, relayed=True, capabilities=style) for kind in TRANSPORTS for style in (0, MODERN)
+    ]
     statements = [client.prepare("SELECT 1 UNION SELECT ?") for client in clients]
     settings = ["-o", "mysql.side=both", "-o", f"mysql.tls_libraries={server.tls_libraries}"]
     with Trace("mysql", "--cgroup", cgroup, "--json", *settings) as trace:
@@ -151,7 +158,9 @@ def test_open_connections_are_joined_at_their_next_command(cgroup, server):
                 client.execute(statement, 1)
                 client.query("SELECT 1 FROM dual WHERE 0")
                 client.query("SELECT SLEEP(0)")
-    expected = [(None, 2), (None, 1), ("SELECT ? FROM dual WHERE ?", 0), ("SELECT SLEEP(?)", 1)] * len(clients)
+    expected = [(None, 2), (None, 1), ("SELECT ? FROM dual WHERE ?", 0), ("SELECT SLEEP(?)", 1)] * len(
+        clients
+    )
     for side in ("server", "client"):
         records = [r for r in trace.records() if r["side"] == side and r["command"] != "quit"]
         assert [(record["statement"], record["rows"]) for record in records] == expected
@@ -174,7 +183,9 @@ SYSBENCH_ROWS = {
 
 
 @both_servers
-@pytest.mark.parametrize(("transport", "prepared"), [("tcp", "disable"), ("unix", "auto"), ("tls", "disable")])
+@pytest.mark.parametrize(
+    ("transport", "prepared"), [("tcp", "disable"), ("unix", "auto"), ("tls", "disable")]
+)
 def test_attaching_amid_sysbench_gives_no_false_event(cgroup, server, transport, prepared):
     """With one thread nothing fails, and each side must show sysbench's cycle of 20 statements unbroken."""
     server.sysbench("unix", "prepare")
@@ -192,7 +203,9 @@ def test_attaching_amid_sysbench_gives_no_false_event(cgroup, server, transport,
         records = [record for record in trace.records() if record["side"] == side]
         assert {record["error_code"] for record in records} == {None}
         if prepared == "auto":
-            assert {(record["command"], record["digest"]) for record in records} == {("execute", "unknown")}
+            # MySQL cannot prepare BEGIN.
+            kinds = {(record["command"], record["statement"] or record["digest"]) for record in records}
+            assert kinds - {("query", "BEGIN")} == {("execute", "unknown")}
         else:
             assert all(record["rows"] in SYSBENCH_ROWS[record["statement"]] for record in records)
         cycle = [(record["digest"], record["rows"] == 0) for record in records]
@@ -249,7 +262,9 @@ def test_a_server_in_a_container_has_its_own_library_probed(cgroup, open_path):
     indirect=["server"],
 )
 def test_compressed_connections_are_counted_and_not_decoded(cgroup, server, option):
-    with Daemon(["mysql"], cgroup, {"mysql.side": "both", "mysql.tls_libraries": server.tls_libraries}) as sonde:
+    with Daemon(
+        ["mysql"], cgroup, {"mysql.side": "both", "mysql.tls_libraries": server.tls_libraries}
+    ) as sonde:
         for transport in TRANSPORTS:
             server.shell(transport, "SELECT 1; SELECT REPEAT('x', 100000); " * 20, option)
             expect(sonde, CONNECTIONS, 2, transport=transport, decoded="no")
@@ -339,7 +354,9 @@ def test_ten_thousand_short_connections_leave_nothing(cgroup, server):
 
     def settled():
         assert kernel_entries(sonde) == empty
-        assert sonde.metrics().total(FOLLOWED) == sonde.metrics().total("sonde_mysql_prepared_statements") == 0
+        assert (
+            sonde.metrics().total(FOLLOWED) == sonde.metrics().total("sonde_mysql_prepared_statements") == 0
+        )
 
     with Daemon(["mysql"], cgroup) as sonde:
         empty = kernel_entries(sonde)
@@ -399,7 +416,9 @@ def test_a_full_ring_is_counted_and_mislabels_nothing(cgroup, server):
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
 def test_a_server_killed_in_mid_command(cgroup, server, transport):
-    with Daemon(["mysql"], cgroup, {"mysql.side": "both", "mysql.tls_libraries": server.tls_libraries}) as sonde:
+    with Daemon(
+        ["mysql"], cgroup, {"mysql.side": "both", "mysql.tls_libraries": server.tls_libraries}
+    ) as sonde:
 
         def kill_once_it_runs():
             wait_until(lambda: server.logged()["Query"])
@@ -423,7 +442,9 @@ def test_killing_sonde_under_load_harms_nothing(cgroup, server):
     """The server's threads are inside probed OpenSSL calls, with return probes pending, when sonde dies."""
     server.sysbench("unix", "prepare")
     argv = server.sysbench_command("tls", "--threads=4", "--time=0", "run", workload="oltp_point_select")
-    with Daemon(["mysql"], cgroup, {"mysql.side": "both", "mysql.tls_libraries": server.tls_libraries}) as sonde:
+    with Daemon(
+        ["mysql"], cgroup, {"mysql.side": "both", "mysql.tls_libraries": server.tls_libraries}
+    ) as sonde:
         load = subprocess.Popen(argv, stdout=subprocess.DEVNULL)
         wait_until(lambda: sonde.metrics().total(COMMANDS, command="execute") > 1000)
         programs = descriptors(sonde.pid, "prog")

@@ -59,19 +59,26 @@ class Watch:
         """Returns the records of the server's side and of the client's, which must match the history."""
         records = self.records_until_now(client, sides=2)
         expected = [
-            (reply.command.removeprefix("bulk_"), reply.error_code, reply.sql_state) for reply in client.history
+            (reply.command.removeprefix("bulk_"), reply.error_code, reply.sql_state)
+            for reply in client.history
         ]
         assert "secret" not in json.dumps(records)
         sides = [[record for record in records if record["side"] == side] for side in ("server", "client")]
         for side in sides:
-            assert [(record["command"], record["error_code"], record["sql_state"]) for record in side] == expected
+            assert [
+                (record["command"], record["error_code"], record["sql_state"]) for record in side
+            ] == expected
             assert statements is None or [record["statement"] for record in side] == statements
             for record, reply in zip(side, client.history, strict=True):
                 if reply.command in ("query", "execute", "bulk_execute", "fetch"):
-                    assert record["rows"] == (len(reply.rows) if reply.results else reply.affected + len(reply.rows))
+                    assert record["rows"] == (
+                        len(reply.rows) if reply.results else reply.affected + len(reply.rows)
+                    )
                 # The server's clock stops when its write returns, which can be after the client has the reply.
                 if reply.command not in NO_REPLY:
-                    assert 0 < record["duration_seconds"] <= reply.seconds + (record["side"] == "server") * 0.5
+                    assert (
+                        0 < record["duration_seconds"] <= reply.seconds + (record["side"] == "server") * 0.5
+                    )
         return sides
 
 
@@ -300,7 +307,11 @@ def test_optional_metadata(watch, style):
 @only("mariadb")
 def test_pipelined_prepare_and_bulk_execution(watch, transport):
     client = watch.connect(transport)
-    select, insert, wrong = "SELECT n FROM numbers WHERE n < ?", "INSERT INTO sink VALUES (?)", "SELECT missing"
+    select, insert, wrong = (
+        "SELECT n FROM numbers WHERE n < ?",
+        "INSERT INTO sink VALUES (?)",
+        "SELECT missing",
+    )
     for text in (select, wrong):
         with client.pipeline():
             client.prepare(text)
@@ -336,7 +347,13 @@ def test_one_byte_at_a_time(watch, transport):
 
 @pytest.mark.parametrize(
     "calls",
-    [("write", "read"), ("writev", "readv"), ("pwritev2", "preadv2"), ("sendmsg", "recvmsg"), ("send", "peek")],
+    [
+        ("write", "read"),
+        ("writev", "readv"),
+        ("pwritev2", "preadv2"),
+        ("sendmsg", "recvmsg"),
+        ("send", "peek"),
+    ],
     ids="-".join,
 )
 @only("mariadb")

@@ -16,7 +16,10 @@ def server():
 
 
 def traced(server, statements, *options):
-    with server.connect("tcp", relayed=True) as client, Trace("mysql", "--cgroup", server.cgroup, *options) as trace:
+    with (
+        server.connect("tcp", relayed=True) as client,
+        Trace("mysql", "--cgroup", server.cgroup, *options) as trace,
+    ):
         for statement in statements:
             client.query(statement)
         # Its answer shows that the server is past the write of the last reply.
@@ -56,11 +59,13 @@ def test_one_side_alone(server, side):
 def test_the_histogram_counts_every_query(server):
     output = traced(server, ["DO 1"] * 7, "--histogram", "^DO").output
     assert "DO ?" not in output
-    assert sum(map(int, re.findall(r"(\d+) +\|", output.split("\n\n")[-1]))) == 7
+    assert sum(map(int, re.findall(r"(\d+) +\|", output.strip().split("\n\n")[-1]))) == 7
 
 
 def test_a_table_keeps_hostile_text_on_one_line(server):
-    header, *lines = traced(server, [b"SELECT '\x1b[2J\n\xff' AS `a\nb`"], "--raw", "SELECT").output.splitlines()
+    header, *lines = traced(
+        server, [b"SELECT '\x1b[2J\n\xff' AS `a\nb`"], "--raw", "SELECT"
+    ).output.splitlines()
     assert "STATEMENT" in header
     assert len(lines) == 1
     assert lines[0].isprintable()
@@ -86,7 +91,10 @@ def test_raw_shows_no_password_row_or_bound_value(server):
         "CHANGE MASTER TO MASTER_PASSWORD = 'hidden'",
         "SELECT REVERSE('neddih')",
     ]
-    with Trace("mysql", "--cgroup", server.cgroup, "--json", "--raw") as trace, server.connect("tcp") as client:
+    with (
+        Trace("mysql", "--cgroup", server.cgroup, "--json", "--raw") as trace,
+        server.connect("tcp") as client,
+    ):
         for statement in statements:
             client.query(statement)
         assert client.execute(client.prepare("SELECT ?"), "hidden").rows

@@ -1,0 +1,145 @@
+"""From the disk to the statement, and all sets in one timeline. The io set's tests cover `--peer`."""
+
+import concurrent.futures
+import re
+import threading
+from pathlib import Path
+
+import pytest
+
+from harness.disks import MIB, LoopDisk, evict
+from harness.mysql import Server, eventually
+from harness.sonde import Daemon, Trace
+
+CHARGED = "sonde_mysql_statement_io_bytes_total"
+SCAN = "SELECT SUM(LENGTH(text)) FROM big"
+POINT = "SELECT n FROM small WHERE n = ?"
+SCHEMA = (
+    "CREATE TABLE small (n INT PRIMARY KEY) ENGINE=MEMORY SELECT seq AS n FROM seq_1_to_100",
+    "CREATE TABLE big (n INT PRIMARY KEY, text VARCHAR(1000)) ENGINE={engine}",
+    "INSERT INTO big SELECT seq, REPEAT('x', 1000) FROM seq_1_to_30000",
+)
+
+
+@pytest.fixture
+def disk():
+    with LoopDisk("ext4") as made:
+        yield made
+
+
+@pytest.fixture
+def server(cgroup, disk, request):
+    """A table of 30 MB that is in no cache, and a buffer pool of 8."""
+    engine, *options = getattr(request, "param", ["InnoDB"])
+    cold = ["--innodb-buffer-pool-size=8M", "--innodb-buffer-pool-load-at-startup=0", *options]
+    with Server("mariadb", cgroup, data=disk / "data", general_log=False) as started:
+        started.sql(*(statement.format(engine=engine) for statement in SCHEMA))
+        started.stop()
+        for path in (disk / "data/shop").iterdir():
+            evict(path)
+        started.start(*cold).sql("SELECT 1 FROM small, big LIMIT 1", "SELECT 1 FROM big LIMIT 1")
+        yield started
+
+
+def thread_of(server, client):
+    query = f"SELECT tid FROM information_schema.processlist WHERE id = {client.connection_id}"
+    return int(server.sql(query)[0][0])
+
+
+def read_bytes(server, tid):
+    text = Path(f"/proc/{server.process.pid}/task/{tid}/io").read_text()
+    return int(re.search(r"^read_bytes: (\d+)", text, re.MULTILINE)[1])
+
+
+def scan_beside_point_selects(server):
+    """Returns the scan's thread, and what the kernel says that it read."""
+    with server.connect("tcp") as scanner, server.connect("tcp") as other:
+        tid = thread_of(server, scanner)
+        before, done = read_bytes(server, tid), threading.Event()
+
+        def select_points():
+            while not done.is_set():
+                other.query("SELECT n FROM small WHERE n = 7", check=True)
+
+        with concurrent.futures.ThreadPoolExecutor() as pool:
+            points = pool.submit(select_points)
+            scanner.query(SCAN)
+            done.set()
+            points.result()
+        assert scanner.history[-1].rows == [(b"30000000",)]
+        assert len(other.history) > 1
+        return tid, read_bytes(server, tid) - before
+
+
+def charged(metrics, statement, **labels):
+    (info,) = metrics.find("sonde_mysql_statement_info", statement=statement)
+    return metrics.total(CHARGED, digest=info.labels["digest"], **labels)
+
+
+@pytest.mark.parametrize(
+    "server",
+    [["InnoDB"], ["InnoDB", "--innodb-flush-method=fsync", "--innodb-use-native-aio=0"], ["MyISAM"]],
+    ids=["direct", "buffered-by-helper-threads", "buffered"],
+    indirect=True,
+)
+def test_a_scan_is_charged_what_its_thread_read(cgroup, disk, server):
+    with Daemon(["io", "mysql"], cgroup, {"io.devices": disk.name}) as sonde:
+        _, read = scan_beside_point_selects(server)
+        disk.quiet_stats()
+        metrics = sonde.metrics()
+    assert read > 0
+    assert charged(metrics, SCAN, op="read") == pytest.approx(read, rel=0.05)
+    assert charged(metrics, POINT) == 0
+    assert metrics.total("sonde_block_io_bytes_total", op="read") > 20 * MIB
+
+
+def test_records_name_the_statement_and_its_bytes(cgroup, disk, server):
+    with Trace("io,mysql", "--cgroup", cgroup, "--json", "-o", f"io.devices={disk.name}") as trace:
+        tid, read = scan_beside_point_selects(server)
+        disk.quiet_stats()
+    commands = [record for record in trace.records() if record["set"] == "mysql"]
+    (scan,) = [record for record in commands if record["statement"] == SCAN]
+    named = [
+        record for record in trace.records() if record["set"] == "io" and record["digest"] == scan["digest"]
+    ]
+
+    assert {(record["tid"], record["statement"]) for record in named} == {(tid, SCAN)}
+    assert sum(record["bytes"] for record in named if record["op"] == "read") == pytest.approx(read, rel=0.05)
+    assert scan["io_bytes"] == pytest.approx(sum(record["bytes"] for record in named), rel=0.05)
+    assert {record["io_bytes"] for record in commands if record["statement"] == POINT} == {0}
+
+
+@pytest.mark.parametrize("server", [["MyISAM"]], indirect=True)
+def test_writeback_is_charged_after_the_statement_has_ended(cgroup, disk, server):
+    disk.sync()
+    with (
+        Daemon(["io", "mysql"], cgroup, {"io.devices": disk.name}) as sonde,
+        server.connect("unix") as client,
+    ):
+        size = (disk / "data/shop/big.MYD").stat().st_size
+        insert = client.prepare("INSERT INTO big SELECT seq + ?, REPEAT('y', 1000) FROM seq_1_to_8000")
+        assert client.execute(insert, 30000).affected == 8000
+        for _ in range(100):
+            client.query("SELECT n FROM small WHERE n = 7")
+        disk.sync()
+        written = (disk / "data/shop/big.MYD").stat().st_size - size
+
+        def check():
+            statement = "INSERT INTO big SELECT seq + ?, REPEAT(?, ?) FROM seq_1_to_8000"
+            assert charged(sonde.metrics(), statement, op="write") == pytest.approx(written, rel=0.05)
+
+        eventually(check)
+        assert charged(sonde.metrics(), POINT) == 0
+
+
+def test_the_join_can_be_turned_off_and_on_by_a_reload(cgroup, disk, server, tmp_path):
+    settings = tmp_path / "sonde.ini"
+    settings.write_text("[daemon]\njoin = no\n")
+    with Daemon(["io", "mysql"], cgroup, {"io.devices": disk.name}, file=settings) as sonde:
+        scan_beside_point_selects(server)
+        assert sonde.metrics().find(CHARGED) == []
+
+        settings.write_text("[daemon]\njoin = yes\n")
+        assert sonde.reload()
+        _, read = scan_beside_point_selects(server)
+        assert charged(sonde.metrics(), SCAN, op="read") == pytest.approx(read, rel=0.05)
