@@ -126,9 +126,10 @@ def quantiles(title: str, description: str, metric: str, *matchers: str) -> Pane
 
 
 def heat_map(title: str, metric: str, *matchers: str) -> Panel:
-    query = rate(f"{metric}_bucket", *matchers, by="le")
+    classic = rate(f"{metric}_bucket", *matchers, by="le")
+    query = f"{classic} or on () {rate(metric, *matchers)}"
     target = {"expr": query, "format": "heatmap", "legendFormat": "{{le}}"}
-    body = panel("heatmap", title, "Events a second in each classic bucket.", "short", [target])
+    body = panel("heatmap", title, "Events a second in each bucket.", "short", [target])
     body["maxDataPoints"] = 100
     body["options"] = {
         "calculate": False,

@@ -13,8 +13,8 @@ scrape_configs:
       - targets: ["127.0.0.1:19435"]
 
     # For native histograms, start Prometheus with --enable-feature=native-histograms (up to 3.7)
-    # or set the first line below (3.8 on). The second keeps the classic buckets as well, which the
-    # heat maps need; before 3.0 its name is scrape_classic_histograms.
+    # or set the first line below (3.8 on). The second keeps the classic buckets as well, for queries
+    # of your own on _bucket series; before 3.0 its name is scrape_classic_histograms.
     #scrape_native_histograms: true
     #always_scrape_classic_histograms: true
 

@@ -75,9 +75,8 @@ def scraped(request, loaded):
         yield prometheus, targets
 
 
-def latest(metric, instance):
-    """A scrape that times out on a busy machine marks the series stale for a moment."""
-    return f'last_over_time({metric}{{instance="{instance}"}}[1m])'
+def of_target(metric, instance):
+    return f'{metric}{{instance="{instance}"}}'
 
 
 @pytest.mark.parametrize("name", [*FORMATS, "negotiated"])
@@ -87,20 +86,20 @@ def test_every_format_gives_the_access_logs_figures(loaded, scraped, name):
 
     def total(part):
         if native:
-            return prometheus.value(f"histogram_{part}(sum({latest(DURATION, targets[name])}))")
-        return prometheus.value(f"sum({latest(f'{DURATION}_{part}', targets[name])})")
+            return prometheus.value(f"histogram_{part}(sum({of_target(DURATION, targets[name])}))")
+        return prometheus.value(f"sum({of_target(f'{DURATION}_{part}', targets[name])})")
 
-    series = prometheus.query(f"sum by (status) ({latest('sonde_nginx_requests_total', targets[name])} > 0)")
+    series = prometheus.wait_for(f"sum by (status) ({of_target('sonde_nginx_requests_total', targets[name])} > 0)")
     assert {s["metric"]["status"]: int(s["value"][1]) for s in series} == Counter(line.status for line in log)
     assert total("count") == REQUESTS
     assert total("sum") == pytest.approx(sum(line.seconds for line in log), rel=0.05)
-    assert prometheus.value(f"sum({latest('sonde_probe_set_up', targets[name])})") == len(SETS)
+    assert prometheus.value(f"sum({of_target('sonde_probe_set_up', targets[name])})") == len(SETS)
 
 
 @pytest.mark.parametrize("q", [0.5, 0.99])
 def test_native_quantiles_are_within_5_percent_of_the_access_log(loaded, scraped, q):
     (_, log), (prometheus, targets) = loaded, scraped
     exact = sorted(line.seconds for line in log)[math.ceil(q * REQUESTS) - 1]
-    estimate = prometheus.value(f"histogram_quantile({q}, sum({latest(DURATION, targets['negotiated'])}))")
+    estimate = prometheus.value(f"histogram_quantile({q}, sum({of_target(DURATION, targets['negotiated'])}))")
     print(f"access log {exact} s, native histogram {estimate:.4f} s")
     assert estimate == pytest.approx(exact, rel=0.05)

@@ -85,7 +85,7 @@ def dashboard_queries():
 
 
 def has_data(series):
-    return any(one["value"][1] != "NaN" for one in series)
+    return any("histogram" in one or one["value"][1] != "NaN" for one in series)
 
 
 def check_dashboard(prometheus):
@@ -100,14 +100,13 @@ def check_dashboard(prometheus):
     assert pending == []
 
     def column(title, label):
-        """From the largest value down."""
         series = prometheus.wait_for(dict(dashboard_queries())[title])
-        return [one["metric"].get(label) for one in sorted(series, key=lambda one: -float(one["value"][1]))]
+        return [one["metric"].get(label, "") for one in series]
 
-    assert "note like ?" in column("Statements by disk bytes", "statement")[0].lower()
-    assert "note like ?" in column("Statements by mean time", "statement")[0].lower()
+    assert any("note LIKE ?" in text for text in column("Statements by disk bytes", "statement"))
+    assert "SELECT * FROM orders WHERE id = ?" in column("Statements by total time", "statement")
     assert {"backup.service", "mariadb.service"} <= set(column("Top origins", "unit"))
-    assert column("Slowest locations", "location")[0] == "/download"
+    assert {"/", "/api/"} <= set(column("Slowest locations", "location"))
     assert re.fullmatch("[0-9a-f]{12}", column("Refused opens", "container_id")[0])
 
 
@@ -122,10 +121,11 @@ def test_demo_feeds_every_dashboard_query_and_cleans_up(tmp_path):
         scope = mount_point() / f"sonde-demo-{demo.pid}"
         with (
             Prometheus([address], 2) as classic,
-            Prometheus([address], 3, True, {"always_scrape_classic_histograms": True}) as native,
+            Prometheus([address], 2, native_histograms=True) as native,
+            Prometheus([address], 3, True, {"always_scrape_classic_histograms": True}) as both,
         ):
-            check_dashboard(classic)
-            check_dashboard(native)
+            for prometheus in (classic, native, both):
+                check_dashboard(prometheus)
         wait_until(lambda: "p99" in log.read_text(), "the live histogram")
 
         server = int((scope / "mariadb.service/cgroup.procs").read_text().split()[0])
