@@ -79,9 +79,13 @@ void quantity_format(enum setting_type type, uint64_t value, struct buffer *out)
 		buffer_putc(out, '0');
 		return;
 	}
-	while (value % unit->factor)
+	/* Where units are a thousand apart, 2.5ms reads better than 2500us. */
+	while (value % unit->factor && (type != SETTING_DURATION || unit->factor > MIN(value, NS_PER_S) ||
+					value % (unit->factor / 10)))
 		unit++;
 	buffer_put_uint(out, value / unit->factor);
+	if (value % unit->factor)
+		buffer_printf(out, ".%u", (unsigned)(value % unit->factor * 10 / unit->factor));
 	buffer_puts(out, unit->names[0]);
 }
 

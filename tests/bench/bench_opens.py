@@ -3,7 +3,6 @@
 import contextlib
 import json
 import os
-import signal
 import subprocess
 
 from harness import opens
@@ -34,7 +33,7 @@ def peer(argv, hooks):
             wait_until(attached, "the peer to attach")
             yield process
         finally:
-            process.send_signal(signal.SIGINT)
+            process.kill()
 
 
 def main(cgroup, stage):
@@ -49,7 +48,7 @@ def main(cgroup, stage):
         ),
         "bpftrace count": lambda: peer(["bpftrace", "-e", count], 1),
         "sonde trace opens": lambda: Trace("opens", "-p", pid, prefix=on_other, stdout=subprocess.DEVNULL),
-        "opensnoop": lambda: peer(["opensnoop", "-p", pid], 4),
+        "opensnoop": lambda: peer(["opensnoop", "-p", pid], 2),
     }
 
     heading("opens: CPU time added to an open and close")

@@ -18,6 +18,7 @@ TEST(quantities_are_exact_and_read_back)
 		{ SETTING_DURATION, "0.1", 100000000, "100ms" },
 		{ SETTING_DURATION, ".25ms", 250000, "250us" },
 		{ SETTING_DURATION, "90 MIN", 5400000000000, "90m" },
+		{ SETTING_DURATION, "2500us", 2500000, "2.5ms" },
 		{ SETTING_DURATION, "0", 0, "0" },
 	};
 

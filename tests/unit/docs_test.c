@@ -1,0 +1,54 @@
+/* The manual names everything that the tables declare. */
+#include "daemon/settings.h"
+#include "tests/unit/unit.h"
+
+static void expect(const char *page, const char *prefix, const char *name)
+{
+	_cleanup_buffer_ struct buffer path = { 0 }, text = { 0 }, wanted = { 0 };
+
+	buffer_printf(&path, "docs/%s.md", page);
+	assert_int_equal(buffer_read_file(&text, buffer_string(&path), 1 << 20), 0);
+	buffer_printf(&wanted, "`%s%s", prefix, name);
+	if (!strstr(buffer_string(&text), buffer_string(&wanted)))
+		fail_msg("%s does not mention %s%s", buffer_string(&path), prefix, name);
+}
+
+TEST(each_set_has_a_page_with_all_its_names)
+{
+	for (size_t i = 0; i < SET_COUNT; i++) {
+		const struct probe_set *set = probe_sets[i];
+
+		for (const struct setting *setting = set->settings; setting && setting->name; setting++)
+			expect(set->name, "", setting->name);
+		for (const struct setting *option = set->trace_options; option && option->name; option++)
+			expect(set->name, "--", option->name);
+		for (const struct metric_spec *metric = set->metrics; metric->name; metric++)
+			expect(set->name, "", metric->name);
+		for (const struct field *field = set->fields; field->name || field->heading; field++)
+			if (field->name)
+				expect(set->name, "", field->name);
+	}
+}
+
+TEST(the_common_settings_have_theirs)
+{
+	_cleanup_buffer_ struct buffer error = { 0 };
+	struct settings settings = { 0 };
+
+	assert_int_equal(settings_load(&settings, &(struct settings_sources){ 0 }, &error), 0);
+	/* [daemon], [metrics], and the keys that every set has. */
+	for (size_t i = 0; i < 3; i++)
+		for (const struct setting *setting = settings.sections[i].table; setting->name; setting++)
+			expect("settings", "", setting->name);
+	settings_clear(&settings);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(each_set_has_a_page_with_all_its_names),
+		cmocka_unit_test(the_common_settings_have_theirs),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
