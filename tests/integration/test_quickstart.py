@@ -21,6 +21,14 @@ from harness.util import BUILD, ROOT, command, free_port, wait_until
 DASHBOARD = json.loads((ROOT / "packaging/grafana/sonde.json").read_text())
 # As Grafana would fill them in.
 VARIABLES = {"$host": ".+", "$side": "server", "$__rate_interval": "1m", "$__range": "5m"}
+EXPECTED_ROWS = {
+    "Refused opens": ["nginx [0-9a-f]{12} EACCES"],
+    "Slowest locations": ["/download shop.example"],
+    "Top origins": ["dd write backup.service", "mariadbd read mariadb.service"],
+    "Statements by disk bytes": [r"note LIKE \?"],
+    "Statements by total time": [r"SELECT \* FROM orders WHERE id = \?"],
+    "Errors by number": ["1062", "1146"],
+}
 
 
 @contextlib.contextmanager
@@ -84,30 +92,24 @@ def dashboard_queries():
             yield panel["title"], query
 
 
-def has_data(series):
-    return any("histogram" in one or one["value"][1] != "NaN" for one in series)
+def answers(prometheus, title, query):
+    """Whether a query gives data, and among it the rows that the demo must cause."""
+    series = [one for one in prometheus.query(query) if "histogram" in one or one["value"][1] != "NaN"]
+    rows = "\n".join(" ".join(one["metric"].values()) for one in series)
+    return series and all(re.search(pattern, rows) for pattern in EXPECTED_ROWS.get(title, []))
 
 
 def check_dashboard(prometheus):
     pending = list(dashboard_queries())
+    assert EXPECTED_ROWS.keys() <= dict(pending).keys()
 
     def all_answered():
-        pending[:] = [(title, query) for title, query in pending if not has_data(prometheus.query(query))]
+        pending[:] = [panel for panel in pending if not answers(prometheus, *panel)]
         return not pending
 
     with contextlib.suppress(TimeoutError):
         wait_until(all_answered, timeout=60, interval=0.5)
     assert pending == []
-
-    def column(title, label):
-        series = prometheus.wait_for(dict(dashboard_queries())[title])
-        return [one["metric"].get(label, "") for one in series]
-
-    assert any("note LIKE ?" in text for text in column("Statements by disk bytes", "statement"))
-    assert "SELECT * FROM orders WHERE id = ?" in column("Statements by total time", "statement")
-    assert {"backup.service", "mariadb.service"} <= set(column("Top origins", "unit"))
-    assert {"/", "/api/"} <= set(column("Slowest locations", "location"))
-    assert re.fullmatch("[0-9a-f]{12}", column("Refused opens", "container_id")[0])
 
 
 def test_demo_feeds_every_dashboard_query_and_cleans_up(tmp_path):

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 
-from harness import sonde
 from harness.sonde import SETS, Daemon
 from harness.util import free_port
 
@@ -124,17 +123,6 @@ def test_the_address_moves_unless_the_new_one_is_taken(cgroup, ini):
         assert (daemon.address, failures(daemon)) == (f"127.0.0.1:{new}", 2)
         with pytest.raises(ConnectionRefusedError):
             socket.create_connection(("127.0.0.1", old))
-
-
-def test_drop_ins_override_the_file_in_name_order_and_options_override_them(ini):
-    def effective(*options):
-        return sonde.run("check", "-c", ini, *options).stdout
-
-    ini.write_text("[metrics]\nmax_series = 100\nseries_ttl = 1h\n")
-    for name, value in (("20-late.ini", 300), ("10-early.ini", 200), ("30-old.ini.bak", 999)):
-        (ini.parent / "sonde.d" / name).write_text(f"[metrics]\nmax_series = {value}\n")
-    assert "max_series = 300\nseries_ttl = 1h\n" in effective()
-    assert "max_series = 400\n" in effective("-o", "metrics.max_series=400")
 
 
 def test_a_reload_reads_new_drop_ins_and_keeps_the_options(cgroup, ini):

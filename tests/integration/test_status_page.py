@@ -7,7 +7,7 @@ import shutil
 
 from harness import nginx
 from harness.sonde import Daemon
-from harness.util import command
+from harness.util import command, wait_until
 
 HOSTILE = "<img src=x onerror=alert(1)>"
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
@@ -50,7 +50,7 @@ def test_page_shows_states_targets_counts_and_histograms(cgroup, tmp_path):
     assert re.match(r"nginx running .* 50 events", shown["nginx"])
     assert f"attached{binary}" in shown["nginx"]
     assert shown["mysql"].startswith("mysql disabled")
-    assert shown["io"].startswith("io failed") and "cannot" in shown["io"]
+    assert "failedabsent0: no such block device" in shown["io"]
 
     bars = re.findall(r'>(\d+)</td><td><div class="bar" style="width:([\d.]+)%', document)
     counts = [int(count) for count, _ in bars]
@@ -61,3 +61,14 @@ def test_page_shows_states_targets_counts_and_histograms(cgroup, tmp_path):
     tags = set(re.findall(r"<(\w+)", document))
     assert not tags & {"img", "script", "link", "iframe", "object"}
     assert re.findall(r'href="([^"]*)"|url\(|@import', document) == ["metrics"]
+
+
+def test_page_shows_the_recent_rate(cgroup):
+    def rate():
+        return float(re.search(r"events, ([\d.]+) a second", daemon.get("/")[2].decode())[1])
+
+    with Daemon(["opens"], cgroup) as daemon:
+        assert rate() == 0
+        cgroup.run(["cat", *["/dev/null"] * 1000])
+        # Rates are taken over at least a second.
+        assert wait_until(rate, "a rate") <= daemon.metrics().total("sonde_events_total")
