@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <pthread.h>
 #include <utlist.h>
 
 #include "probes/process.h"
@@ -10,20 +11,48 @@
 #define ALL_PROCESSES (-1)
 /* Files with a library's name that one process may offer before the search ends. */
 #define CANDIDATES_MAX 8
+#define REMOVALS_MAX 32
 
-static void release_copy(struct openssl_copy *copy)
+static void *destroy_link(void *link)
 {
-	for (size_t i = 0; i < ELEMENTSOF(copy->links); i++)
-		bpf_link__destroy(TAKE_PTR(copy->links[i]));
+	bpf_link__destroy(link);
+	return NULL;
+}
+
+/* Each removal waits for the kernel's grace periods, so they wait side by side. */
+struct removals {
+	pthread_t threads[REMOVALS_MAX];
+	size_t count;
+};
+
+static void finish_removals(struct removals *removals)
+{
+	while (removals->count)
+		pthread_join(removals->threads[--removals->count], NULL);
+}
+
+static void remove_copy(struct removals *removals, struct openssl_copy *copy)
+{
+	for (size_t i = 0; i < ELEMENTSOF(copy->links); i++) {
+		struct bpf_link *link = TAKE_PTR(copy->links[i]);
+
+		if (removals->count == REMOVALS_MAX)
+			finish_removals(removals);
+		if (link && pthread_create(&removals->threads[removals->count], NULL, destroy_link, link) == 0)
+			removals->count++;
+		else
+			bpf_link__destroy(link);
+	}
 }
 
 void openssl_release(struct openssl_probes *list)
 {
+	_cleanup_(finish_removals) struct removals removals = { 0 };
 	struct openssl_probes *probes;
 
-	LL_FOREACH (list, probes)
+	LL_FOREACH(list, probes)
 		while (probes->count)
-			release_copy(&probes->copies[--probes->count]);
+			remove_copy(&removals, &probes->copies[--probes->count]);
 }
 
 static int attach_copy(struct openssl_copy *copy, const struct tls_programs *programs, int fd, pid_t pid)
@@ -40,6 +69,7 @@ static int attach_copy(struct openssl_copy *copy, const struct tls_programs *pro
 		{ "SSL_read_ex", programs->read_ex, 4, true },
 	};
 	_cleanup_(elf_file_freep) struct elf_file *file = NULL;
+	_cleanup_(finish_removals) struct removals removals = { 0 };
 	int r = elf_file_open(fd, &file);
 
 	for (size_t i = 0; i < OPENSSL_FUNCTIONS && r >= 0; i++) {
@@ -58,7 +88,7 @@ static int attach_copy(struct openssl_copy *copy, const struct tls_programs *pro
 					     &copy->links[2 * i]);
 	}
 	if (r < 0)
-		release_copy(copy);
+		remove_copy(&removals, copy);
 	return r == -ENOEXEC ? -ENOPKG : r;
 }
 
