@@ -40,6 +40,13 @@ struct {
 	__type(value, struct connection);
 } mysql_connections SEC(".maps");
 
+/* A call that is read whole, with room before it for the start of the event that sends its text. */
+struct shortcut_room {
+	struct mysql_command_event command;
+	__u8 bytes[SHORTCUT_BUFFER];
+	__u8 slack[SHORTCUT_BUFFER]; /* never touched: the verifier bounds an offset and a size apart */
+};
+
 /* One read or write on its way through the framer. */
 struct work {
 	struct framer framer;
@@ -53,10 +60,19 @@ struct work {
 		struct mysql_command_event command;
 		struct mysql_notice notice;
 		struct connection fresh;
+		struct shortcut_room room;
 	};
 };
 
 SONDE_SCRATCH(mysql_work, struct work, WORK_SLOTS)
+
+/* The syscall hook never runs twice at once on a CPU, so its short cuts need claim nothing. */
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct shortcut_room);
+} mysql_room SEC(".maps");
 
 static __always_inline struct framer *framer_at(__u32 slot)
 {

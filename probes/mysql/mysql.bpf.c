@@ -85,25 +85,76 @@ miss:
 	return false;
 }
 
-/* Leaves the number of the statement that this server thread now runs, or 0, for the io set to find. */
-static __always_inline void note_statement(struct work *work, struct connection *connection, __u32 slot)
+/*
+ * Leaves the number of the statement that this server thread now runs, or 0, for the io set to find. Returns
+ * whether one has begun.
+ */
+static __always_inline bool note_statement(struct connection *connection, struct framer_conversation *c)
 {
-	struct framer_conversation *c = &work->framer.conversation;
 	struct thread_context *context;
 	__u64 statement = 0;
 
+	if (!(mysql_sides & MYSQL_SERVER) || c->client || !(connection->statement || context_wanted()))
+		return false;
 	if (c->waiting && mysql_causes_io(answered_command(c)))
-		statement = mysql_sequence(work->socket.number, c->serial);
+		statement = mysql_sequence(connection->number, c->serial);
 	if (statement == connection->statement)
-		return;
+		return false;
 	connection->statement = statement;
 	context = statement ? context_get() : context_find();
 	if (context)
 		context->statement = statement;
-	if (statement && sonde.tracing) {
-		framer_describe_command(&work->framer);
-		framer_send_command(slot, MYSQL_STARTED);
+	return statement;
+}
+
+static __always_inline void send_shortcut_text(const struct connection *connection, __u8 *bytes, __u64 size)
+{
+	const struct framer_conversation *c = &connection->conversation;
+	const __u64 before = offsetof(struct mysql_text_event, text);
+	__u64 length = c->request.text_length, at = size - length;
+	struct mysql_text_event *event;
+
+	barrier_var(length);
+	barrier_var(at);
+	if (!length || length > SHORTCUT_BYTES || at > SHORTCUT_BYTES)
+		return;
+	event = (void *)(bytes + at - before);
+	/* Only one piece is sent, so the command's start orders it as well as the clock would. */
+	describe(&event->event, connection->number, c, MYSQL_TEXT, c->request.start_ns);
+	event->serial = c->serial;
+	event->offset = 0;
+	event->length = length;
+	sonde_submit(event, before + length);
+}
+
+/* Returns whether the call is dealt with. */
+static __always_inline bool take_shortcut(struct connection *connection, struct shortcut_room *room,
+					  const struct transfer *transfer, __u64 entered_ns)
+{
+	struct framer_conversation *c = &connection->conversation;
+	__u64 size = transfer->bytes;
+
+	barrier_var(size);
+	if (transfer->form != TRANSFER_BUFFER || size > SHORTCUT_BYTES || connection->epoch != mysql_epoch ||
+	    (sonde.tracing && context_wanted()) || !shortcut_may_apply(c, transfer->inbound, size) ||
+	    framer_read(room->bytes, size, transfer->at))
+		return false;
+	if (transfer->inbound != c->client) {
+		enum shortcut taken = shortcut_request(c, room->bytes, size, mysql_text_limit, entered_ns);
+
+		if (taken != SHORTCUT_COMMAND)
+			return taken != SHORTCUT_DECLINED;
+		send_shortcut_text(connection, room->bytes, size);
+	} else {
+		if (!shortcut_reply(c, room->bytes, size, &room->command.command))
+			return false;
+		describe(&room->command.event, connection->number, c, MYSQL_COMMAND,
+			 room->command.command.end_ns);
+		sonde_identify(&room->command.task);
+		sonde_submit(&room->command, sizeof(room->command));
 	}
+	note_statement(connection, c);
+	return true;
 }
 
 /* Runs the framer. Returns true if the socket was dropped at the start of a turn, which may begin anew. */
@@ -132,8 +183,6 @@ __noinline int mysql_follow(__u32 slot)
 		connection->session = work->session;
 		tls_bind(&work->session, &work->socket);
 	}
-	if ((mysql_sides & MYSQL_CLIENT) && !work->transfer.inbound && !work->session.ssl)
-		f->entered_ns = connection->write_entered_ns;
 
 	/* Global functions cannot take a pointer on Linux 5.10, so the framer works on a copy. */
 	f->conversation = connection->conversation;
@@ -148,14 +197,14 @@ __noinline int mysql_follow(__u32 slot)
 	work->announced = connection->announced;
 	turn = f->conversation.inbound != f->inbound;
 	framer_feed(f, slot);
-	if ((mysql_sides & MYSQL_SERVER) && !f->conversation.client &&
-	    (connection->statement || context_wanted()))
-		note_statement(work, connection, slot);
+	if (note_statement(connection, &f->conversation) && sonde.tracing) {
+		describe_command(&f->conversation, &f->result);
+		framer_send_command(slot, MYSQL_STARTED);
+	}
 	if (connection->number != work->socket.number)
 		return false;
 	if (!f->gap)
 		connection->epoch = mysql_epoch;
-	connection->write_entered_ns = 0;
 	connection->announced = work->announced;
 	connection->conversation = f->conversation;
 
@@ -175,31 +224,74 @@ __noinline int mysql_follow(__u32 slot)
 	return turn && mark->class != SOCKET_OTHER;
 }
 
-static __always_inline void take_bytes(const struct socket_mark *mark, const struct socket_id *id,
-				       const struct transfer *transfer, const struct tls_call *call)
+static __always_inline struct work *claim_work(int *slot)
 {
-	bool followed = mark->class == SOCKET_FOLLOWED;
 	struct work *work;
-	int slot;
 
-	if (!followed && !socket_mark_is_turn(mark, transfer->inbound))
-		return;
-	slot = mysql_work_claim();
-	work = mysql_work_at(slot);
-	if (!work) {
+	*slot = mysql_work_claim();
+	work = mysql_work_at(*slot);
+	if (!work)
 		mysql_epoch++;
+	return work;
+}
+
+static __always_inline void take_work(__u32 slot, const struct socket_mark *mark)
+{
+	if ((mark->class != SOCKET_FOLLOWED || mysql_follow(slot)) && mysql_classify(slot))
+		mysql_follow(slot);
+}
+
+static __always_inline void take_plain_bytes(const struct socket_mark *mark, const struct socket_id *id,
+					     const struct transfer *transfer)
+{
+	struct connection *connection = mark->class == SOCKET_FOLLOWED ? connection_find(id) : NULL;
+	__u64 entered_ns = 0;
+	struct work *work;
+	int slot = 0;
+
+	if (connection) {
+		struct shortcut_room *room = bpf_map_lookup_elem(&mysql_room, &slot);
+
+		if ((mysql_sides & MYSQL_CLIENT) && !transfer->inbound) {
+			entered_ns = connection->write_entered_ns;
+			connection->write_entered_ns = 0;
+		}
+		if (room && take_shortcut(connection, room, transfer, entered_ns))
+			return;
+	} else if (!socket_mark_is_turn(mark, transfer->inbound)) {
 		return;
 	}
+	work = claim_work(&slot);
+	if (!work)
+		return;
 	work->socket = *id;
 	work->transfer = *transfer;
 	work->session.ssl = 0;
-	work->framer.entered_ns = 0;
-	if (call) {
+	work->framer.entered_ns = entered_ns;
+	take_work(slot, mark);
+	mysql_work_release(slot);
+}
+
+static __always_inline void take_decrypted_bytes(const struct socket_mark *mark, const struct tls_call *call,
+						 const struct transfer *transfer)
+{
+	struct connection *connection = connection_find(&call->socket);
+	struct work *work;
+	int slot;
+
+	if (!socket_mark_is_turn(mark, transfer->inbound))
+		return;
+	work = claim_work(&slot);
+	if (!work)
+		return;
+	if (!connection || connection->session.ssl != call->session.ssl ||
+	    !take_shortcut(connection, &work->room, transfer, call->entered_ns)) {
+		work->socket = call->socket;
+		work->transfer = *transfer;
 		work->session = call->session;
 		work->framer.entered_ns = call->entered_ns;
+		take_work(slot, mark);
 	}
-	if ((!followed || mysql_follow(slot)) && mysql_classify(slot))
-		mysql_follow(slot);
 	mysql_work_release(slot);
 }
 
@@ -255,7 +347,7 @@ __noinline int mysql_note_listener(void)
 	return sonde_submit_urgent(&notice, sizeof(notice));
 }
 
-SYSCALL_PROGRAM(mysql_syscall)
+static __always_inline int take_syscall(struct pt_regs *regs, long result, bool typed)
 {
 	__u32 key = syscall_number(regs);
 	struct transfer transfer;
@@ -266,7 +358,7 @@ SYSCALL_PROGRAM(mysql_syscall)
 		return 0;
 	if (key == SYSCALL_LISTEN)
 		return mysql_note_listener() & 0;
-	if (!socket_identify(syscall_argument(regs, 0, 0), &id))
+	if (!(typed ? socket_identify_typed : socket_identify)(syscall_argument(regs, 0, 0), &id))
 		return 0;
 	mark = socket_mark_at(&id);
 	if (!mark || (mark->number == id.number && mark->class == SOCKET_OTHER))
@@ -278,11 +370,22 @@ SYSCALL_PROGRAM(mysql_syscall)
 		if (transfer.inbound && mark->class == SOCKET_FOLLOWED)
 			mysql_note_eof(id.inode, id.number);
 	} else if (!mark->encrypted) {
-		take_bytes(mark, &id, &transfer, NULL);
+		take_plain_bytes(mark, &id, &transfer);
 	} else if (!tls_touch(&id) && mark->class == SOCKET_FOLLOWED) {
 		mysql_note_unseen(id.inode, id.number);
 	}
 	return 0;
+}
+
+/* One of these two is loaded. */
+SYSCALL_PROGRAM(mysql_syscall)
+{
+	return take_syscall(regs, result, false);
+}
+
+SYSCALL_PROGRAM(mysql_syscall_typed)
+{
+	return take_syscall(regs, result, true);
 }
 
 /*
@@ -322,7 +425,7 @@ int tls_return(struct pt_regs *regs)
 		return 0;
 	mark_refresh(mark, &call.socket);
 	if (mark->encrypted && mark->class != SOCKET_OTHER)
-		take_bytes(mark, &call.socket, &transfer, &call);
+		take_decrypted_bytes(mark, &call, &transfer);
 	return 0;
 }
 

@@ -1,5 +1,6 @@
 /* The mysql set: its settings, loading, finding servers, and sweeping closed connections from the kernel. */
 #include <bpf/bpf.h>
+#include <bpf/btf.h>
 #include <errno.h>
 
 #include "base/clock.h"
@@ -133,6 +134,8 @@ static int mysql_load(struct probe *probe)
 	const struct mysql_settings *settings = probe->settings;
 	bool servers = settings->side != SIDE_CLIENT, clients = settings->side != SIDE_SERVER;
 	struct mysql_state *state = probe->state;
+	bool typed = btf__find_by_name_kind(probe_kernel_btf(probe), "bpf_rdonly_cast", BTF_KIND_FUNC) > 0;
+	struct bpf_program *hook;
 	struct mysql_bpf *bpf;
 	int r;
 
@@ -146,12 +149,15 @@ static int mysql_load(struct probe *probe)
 	bpf_map__set_max_entries(bpf->maps.tls_sessions, settings->max_connections);
 	bpf_program__set_autoload(bpf->progs.mysql_write_begins, clients);
 
+	bpf_program__set_autoload(bpf->progs.mysql_syscall, !typed);
+	bpf_program__set_autoload(bpf->progs.mysql_syscall_typed, typed);
+	hook = typed ? bpf->progs.mysql_syscall_typed : bpf->progs.mysql_syscall;
+
 	r = probe_load(probe, bpf->skeleton);
 	if (r >= 0)
 		r = make_helpers(probe);
 	if (r >= 0)
-		r = probe_hook_syscalls(probe, bpf->progs.mysql_syscall, syscalls,
-					ELEMENTSOF(syscalls) - !servers);
+		r = probe_hook_syscalls(probe, hook, syscalls, ELEMENTSOF(syscalls) - !servers);
 	return r < 0 ? r : probe_attach(probe, bpf->skeleton);
 }
 

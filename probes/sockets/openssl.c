@@ -38,7 +38,8 @@ static void remove_copy(struct removals *removals, struct openssl_copy *copy)
 
 		if (removals->count == REMOVALS_MAX)
 			finish_removals(removals);
-		if (link && pthread_create(&removals->threads[removals->count], NULL, destroy_link, link) == 0)
+		if (link &&
+		    pthread_create(&removals->threads[removals->count], NULL, destroy_link, link) == 0)
 			removals->count++;
 		else
 			bpf_link__destroy(link);
@@ -50,7 +51,7 @@ void openssl_release(struct openssl_probes *list)
 	_cleanup_(finish_removals) struct removals removals = { 0 };
 	struct openssl_probes *probes;
 
-	LL_FOREACH(list, probes)
+	LL_FOREACH (list, probes)
 		while (probes->count)
 			remove_copy(&removals, &probes->copies[--probes->count]);
 }

@@ -14,6 +14,10 @@
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
+struct timespec64 {
+	__s64 tv_sec;
+};
+
 struct in6_addr {
 	union {
 		__u8 u6_addr8[16];
@@ -62,6 +66,38 @@ static __always_inline bool socket_identify(int fd, struct socket_id *id)
 		return false;
 	id->inode = (__u64)inode;
 	id->number = BPF_CORE_READ(inode, i_ino);
+	id->reserved = 0;
+	return true;
+}
+
+extern void *bpf_rdonly_cast(const void *address, __u32 type) __ksym __weak;
+
+#define TYPED(type, address) ((type *)bpf_rdonly_cast((const void *)(address), bpf_core_type_id_kernel(type)))
+
+/* A word as a plain number, which a pointer's own type would not give. Any struct that starts with one does.
+ */
+static __always_inline __u64 kernel_word(__u64 address)
+{
+	return TYPED(struct timespec64, address)->tv_sec;
+}
+
+/*
+ * socket_identify() by plain loads, which saves four helper calls. Older kernels refuse a program that so
+ * much as names bpf_rdonly_cast(), so this belongs in one that is loaded only where that exists (Linux 6.2).
+ */
+static __always_inline bool socket_identify_typed(int fd, struct socket_id *id)
+{
+	const struct fdtable *table = bpf_get_current_task_btf()->files->fdt;
+	__u64 file, inode;
+
+	if ((unsigned)fd >= table->max_fds)
+		return false;
+	file = kernel_word((__u64)table->fd + (__u64)(unsigned)fd * sizeof(file));
+	inode = kernel_word(file + bpf_core_field_offset(struct file, f_inode));
+	if ((TYPED(struct inode, inode)->i_mode & S_IFMT) != S_IFSOCK)
+		return false;
+	id->inode = inode;
+	id->number = TYPED(struct inode, inode)->i_ino;
 	id->reserved = 0;
 	return true;
 }

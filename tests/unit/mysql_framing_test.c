@@ -214,19 +214,26 @@ static void check_nothing_lost_or_leaked(void)
 	assert_null(memmem(buffer_string(&rig.sent), rig.sent.size, SECRET, strlen(SECRET)));
 }
 
+static void check_all(const struct script *s, size_t longest)
+{
+	for (size_t i = 0; i < MIN(s->count, rig.count); i++) {
+		check_outcome(&s->expected[i], &rig.outcomes[i], longest);
+		assert_int_equal(!rig.outcomes[i].statement, !s->expected[i].statement);
+	}
+	assert_int_equal(rig.count, s->count);
+	assert_int_equal(rig.decoded, 1);
+	assert_int_equal(rig.undecoded, 0);
+	check_nothing_lost_or_leaked();
+}
+
+/* On each side, with and without the short cuts. */
 static void check_whole(struct script *s, size_t longest, bool at_random)
 {
-	for (int client = 0; client < 2; client++) {
-		rig_start(client, TEXT_LIMIT);
+	for (int variant = 0; variant < 4; variant++) {
+		rig_start(variant & 1, TEXT_LIMIT);
+		rig.shortcuts = variant & 2;
 		play(s, 0, longest, at_random);
-		for (size_t i = 0; i < MIN(s->count, rig.count); i++) {
-			check_outcome(&s->expected[i], &rig.outcomes[i], longest);
-			assert_int_equal(!rig.outcomes[i].statement, !s->expected[i].statement);
-		}
-		assert_int_equal(rig.count, s->count);
-		assert_int_equal(rig.decoded, 1);
-		assert_int_equal(rig.undecoded, 0);
-		check_nothing_lost_or_leaked();
+		check_all(s, longest);
 	}
 }
 
@@ -251,6 +258,44 @@ static void one_byte_at_a_time_and_four(void **state _unused_)
 		check_whole(&s, 1, false);
 		check_whole(&s, MYSQL_HEADER_SIZE, false);
 	}
+}
+
+/* As a server reads them: each packet's header alone, then its payload. Replies come whole. */
+static void play_as_a_server(struct script *s)
+{
+	size_t at = 0, size;
+
+	for (const struct turn *turn = s->turns; turn < s->turns + s->turn_count; turn++) {
+		for (bool header = true; at < turn->end; header = !header, at += size) {
+			if (!turn->from_client)
+				size = turn->end - at;
+			else if (header)
+				size = MYSQL_HEADER_SIZE;
+			else
+				size = load_u32((__u8 *)s->bytes.data + at - MYSQL_HEADER_SIZE) &
+				       MYSQL_PACKET_MAX;
+			rig.now_ns = at + size - 1;
+			if (size)
+				rig_send(turn->from_client, s->bytes.data + at, size);
+		}
+	}
+}
+
+static void short_cuts_agree_with_the_script(void **state _unused_)
+{
+	unsigned taken = 0;
+
+	for (uint64_t seed = 1; seed <= SEEDS; seed++) {
+		_script_ s = { 0 };
+
+		random_conversation(&s, seed);
+		check_whole(&s, s.bytes.size, false);
+		rig_start(SERVER, TEXT_LIMIT);
+		play_as_a_server(&s);
+		check_all(&s, s.bytes.size);
+		taken += rig.shortcuts_taken;
+	}
+	assert_true(taken > 10 * SEEDS);
 }
 
 /* The first command that starts a turn at or after `from`, and that has a reply to prove it. */
@@ -562,6 +607,7 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(any_split_gives_the_same_commands),
 		cmocka_unit_test(one_byte_at_a_time_and_four),
+		cmocka_unit_test(short_cuts_agree_with_the_script),
 		cmocka_unit_test(joining_anywhere_gives_no_false_command),
 		cmocka_unit_test(messages_of_16_mib_and_more),
 		cmocka_unit_test(a_hundred_thousand_rows_in_one_call),

@@ -24,6 +24,8 @@ struct rig {
 	struct mysql_text_event piece;
 	struct decoder *decoder;
 	bool client;
+	bool shortcuts;
+	unsigned shortcuts_taken;
 	enum {
 		RIG_UNSEEN,
 		RIG_UNDECIDED,
@@ -176,9 +178,33 @@ static inline void rig_start(bool client, __u32 text_limit)
 	rig_stop();
 	rig.decoder = decoder_new(&options);
 	rig.client = client;
+	rig.shortcuts = true;
 	rig.framer.sides = client ? MYSQL_CLIENT : MYSQL_SERVER;
 	rig.framer.text_limit = text_limit;
 	rig.framer.wants_messages = true;
+}
+
+static inline bool rig_shortcut(bool inbound, const void *data, size_t size)
+{
+	struct framer_conversation *c = &rig.framer.conversation;
+	struct mysql_command_event event = { rig_event(MYSQL_COMMAND) };
+	__u8 bytes[SHORTCUT_BUFFER];
+	enum shortcut taken;
+
+	memset(bytes, (int)rig.now_ns, sizeof(bytes)); /* what earlier calls left must not matter */
+	if (!shortcut_may_apply(c, inbound, size) || framer_read(bytes, size, (uintptr_t)data))
+		return false;
+	if (inbound == c->client) {
+		if (!shortcut_reply(c, bytes, size, &event.command))
+			return false;
+		return decoder_feed(rig.decoder, &event, sizeof(event));
+	}
+	taken = shortcut_request(c, bytes, size, rig.framer.text_limit, 0);
+	if (taken == SHORTCUT_COMMAND && c->request.text_length) {
+		memcpy(rig.piece.text, bytes + size - c->request.text_length, c->request.text_length);
+		framer_send_text(0, MYSQL_TEXT, c->serial, 0, c->request.text_length);
+	}
+	return taken != SHORTCUT_DECLINED;
 }
 
 /* Returns whether the connection was dropped at the start of a turn. */
@@ -187,6 +213,11 @@ static inline bool rig_follow(bool inbound, const struct iovec *vectors, size_t 
 	struct framer *f = &rig.framer;
 	bool turn = f->conversation.inbound != inbound;
 
+	if (rig.shortcuts && count == 1 && !f->gap &&
+	    rig_shortcut(inbound, vectors->iov_base, vectors->iov_len)) {
+		rig.shortcuts_taken++;
+		return false;
+	}
 	rig.vectors = vectors;
 	rig.vector_count = count;
 	f->inbound = inbound;

@@ -137,6 +137,11 @@ FRAMER_INLINE __u32 framer_unfinished(const struct framer_conversation *c)
 	return c->proven ? c->waiting + c->receiving : 0;
 }
 
+FRAMER_INLINE bool is_between_packets(const struct framer_stream *s)
+{
+	return s->stage == STAGE_HEADER && !s->header_bytes && !s->continued;
+}
+
 FRAMER_INLINE void reset_stream(struct framer_stream *s)
 {
 	s->stage = STAGE_HEADER;
@@ -205,17 +210,17 @@ FRAMER_INLINE bool framer_side_is_watched(const struct framer *f)
 	return f->sides & (f->conversation.client ? MYSQL_CLIENT : MYSQL_SERVER);
 }
 
-/* Puts what the oldest waiting command said about itself in f->result. */
-FRAMER_INLINE void framer_describe_command(struct framer *f)
+/* Fills in what the oldest waiting command said about itself. */
+FRAMER_INLINE void describe_command(struct framer_conversation *c, struct mysql_command *result)
 {
-	const struct framer_request *request = queue_at(&f->conversation, f->conversation.serial);
+	const struct framer_request *request = queue_at(c, c->serial);
 
-	f->result.start_ns = request->start_ns;
-	f->result.serial = f->conversation.serial;
-	f->result.statement_id = request->statement_id;
-	f->result.text_length = request->text_length;
-	f->result.truncated = request->truncated;
-	f->result.command = request->command;
+	result->start_ns = request->start_ns;
+	result->serial = c->serial;
+	result->statement_id = request->statement_id;
+	result->text_length = request->text_length;
+	result->truncated = request->truncated;
+	result->command = request->command;
 }
 
 /* Reports the oldest waiting command. The caller has put the error, if any, in f->result. */
@@ -229,7 +234,7 @@ FRAMER_FUNCTION int framer_finish(__u32 slot)
 	c = &f->conversation;
 	if (c->waiting) {
 		framer_prove(c, slot);
-		framer_describe_command(f);
+		describe_command(c, &f->result);
 		f->result.end_ns = c->expect == EXPECT_TAIL ? c->reply_ns : framer_now(f);
 		f->result.rows = c->rows;
 		f->result.rows_unknown = c->rows_unknown;

@@ -21,6 +21,7 @@
 
 #include "probes/mysql/framing/login.h"
 #include "probes/mysql/framing/reply.h"
+#include "probes/mysql/framing/shortcuts.h"
 
 /* The budget of one call is 8,192 steps. A step takes a packet, or a run of rows. */
 #define FRAMER_BURSTS 64
@@ -411,14 +412,6 @@ FRAMER_INLINE bool framer_run(__u32 slot)
 	return true;
 }
 
-/* Whether the client's turn ended with a whole command. */
-FRAMER_INLINE bool framer_awaits_reply(const struct framer_conversation *c)
-{
-	const struct framer_stream *s = &c->streams[FRAMER_REQUEST];
-
-	return c->waiting && s->stage == STAGE_HEADER && !s->header_bytes && !s->continued;
-}
-
 /* Follows the conversation through the bytes of one read or write, and sets `verdict`. */
 FRAMER_INLINE void framer_feed(struct framer *f, __u32 slot)
 {
@@ -448,7 +441,7 @@ FRAMER_INLINE void framer_feed(struct framer *f, __u32 slot)
 		c->phase = PHASE_COMMANDS;
 	}
 	if (!c->proven && c->phase == PHASE_COMMANDS && f->direction == FRAMER_REPLY &&
-	    !framer_awaits_reply(c)) {
+	    !(c->waiting && is_between_packets(&c->streams[FRAMER_REQUEST]))) {
 		framer_reject(slot);
 		return;
 	}

@@ -11,6 +11,10 @@
 #define FRAMER_WINDOW 1024
 #define FRAMER_HEAD 32
 
+/* The most that a short cut takes. Its buffer has slack, so that no field needs a bound of its own. */
+#define SHORTCUT_BYTES MYSQL_PIECE_MAX
+#define SHORTCUT_BUFFER (SHORTCUT_BYTES + 32)
+
 /* MySQL's own client sends no more than this many query attributes. */
 #define FRAMER_ATTRIBUTES 32
 
