@@ -20,16 +20,19 @@ const volatile bool mysql_wants_messages = false;
 /* Goes up when the kernel has skipped a program, and so a reply may have passed unseen. */
 __u32 mysql_epoch = 0;
 
+/* What a short cut touches comes first. */
 struct connection {
-	__u32 number; /* of the socket's inode; the key is the inode's address */
-	__u32 epoch;
+	__u32 number;	/* of the socket's inode; the key is the inode's address */
+	__u8 holds;	/* `held` has the text of the waiting command */
 	__u8 announced; /* user space has heard of it */
 	__u8 unseen_calls;
-	__u64 write_entered_ns;
 	__u64 statement; /* what the server thread's context was last set to */
+	char held[MYSQL_HELD_MAX];
+	struct framer_conversation conversation;
+	__u32 epoch;
+	__u64 write_entered_ns;
 	__u64 tls_started_ns;
 	struct tls_session session;
-	struct framer_conversation conversation;
 };
 
 /* Sized on loading. */
@@ -163,7 +166,7 @@ __noinline int framer_send_command(__u32 slot, __u32 kind)
 	work_describe(work, &work->command.event, kind);
 	work->command.command = work->framer.result;
 	sonde_identify(&work->command.task);
-	return sonde_submit(&work->command, sizeof(work->command));
+	return sonde_submit(&work->command, offsetof(struct mysql_command_event, text));
 }
 
 __noinline int framer_send_notice(__u32 slot, __u32 kind)
@@ -215,4 +218,26 @@ __noinline int connection_end(__u64 inode)
 		return 0;
 	event.time_ns = bpf_ktime_get_ns();
 	return sonde_submit(&event, sizeof(event));
+}
+
+/*
+ * Leaves the number of the statement that this server thread now runs, or 0, for the io set to find. Returns
+ * whether one has begun.
+ */
+static __always_inline bool note_statement(struct connection *connection, struct framer_conversation *c)
+{
+	struct thread_context *context;
+	__u64 statement = 0;
+
+	if (!(mysql_sides & MYSQL_SERVER) || c->client || !(connection->statement || context_wanted()))
+		return false;
+	if (c->waiting && mysql_causes_io(answered_command(c)))
+		statement = mysql_sequence(connection->number, c->serial);
+	if (statement == connection->statement)
+		return false;
+	connection->statement = statement;
+	context = statement ? context_get() : context_find();
+	if (context)
+		context->statement = statement;
+	return statement;
 }

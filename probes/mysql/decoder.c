@@ -223,19 +223,29 @@ static bool is_whole(const struct pending *pending, uint32_t serial, size_t leng
 	return pending && pending->serial == serial && pending->length == length;
 }
 
-static const struct mysql_statement *sent_statement(struct decoder *decoder, struct connection *connection,
-						    const struct mysql_command *command)
+/* NULL if it is not known. `size` is the event's. */
+static const char *sent_text(struct connection *connection, const struct mysql_command_event *event,
+			     size_t size)
 {
+	const struct mysql_command *command = &event->command;
 	const struct pending *pending = *text_place(connection, command->serial);
+
+	if (!command->text_length)
+		return command->truncated ? NULL : "";
+	if (size - offsetof(struct mysql_command_event, text) == command->text_length)
+		return event->text;
+	return is_whole(pending, command->serial, command->text_length) ? pending->text : NULL;
+}
+
+static const struct mysql_statement *sent_statement(struct decoder *decoder,
+						    const struct mysql_command *command, const char *text)
+{
 	struct mysql_statement *statement = &decoder->statement;
 	struct sql_shape *shape = &decoder->shape;
 	size_t length = command->text_length;
-	const char *text = "";
 
-	if (length ? !is_whole(pending, command->serial, length) : command->truncated)
+	if (!text)
 		return NULL;
-	if (length)
-		text = pending->text;
 	sql_normalise(shape, text, length, command->truncated);
 	*statement = (struct mysql_statement){
 		.digest = shape->digest,
@@ -264,12 +274,13 @@ static bool named_id(const struct connection *connection, const struct mysql_com
 }
 
 static const struct mysql_statement *statement_of(struct decoder *decoder, struct connection *connection,
-						  const struct mysql_command *command)
+						  const struct mysql_command_event *event, size_t size)
 {
+	const struct mysql_command *command = &event->command;
 	uint32_t id;
 
 	if (mysql_carries_text(command->command))
-		return sent_statement(decoder, connection, command);
+		return sent_statement(decoder, command, sent_text(connection, event, size));
 	if (mysql_causes_io(command->command) && named_id(connection, command, &id))
 		return prepared_get(decoder->prepared, &connection->prepared, id);
 	return NULL;
@@ -323,13 +334,13 @@ static void track_prepared(struct decoder *decoder, struct connection *connectio
 }
 
 static void take_command(struct decoder *decoder, struct connection *connection,
-			 const struct mysql_command_event *event)
+			 const struct mysql_command_event *event, size_t size)
 {
 	struct mysql_decoded decoded = {
 		.connection = &connection->public,
 		.task = &event->task,
 		.command = &event->command,
-		.statement = statement_of(decoder, connection, &event->command),
+		.statement = statement_of(decoder, connection, event, size),
 	};
 
 	if (event->event.kind == MYSQL_STARTED) {
@@ -371,7 +382,7 @@ static bool is_complete(const struct mysql_event *event, size_t size)
 		return size >= text_at && size - text_at >= ((const struct mysql_text_event *)event)->length;
 	case MYSQL_COMMAND:
 	case MYSQL_STARTED:
-		return size >= sizeof(struct mysql_command_event);
+		return size >= offsetof(struct mysql_command_event, text);
 	case MYSQL_CLOSED:
 		return true;
 	default:
@@ -408,7 +419,7 @@ bool decoder_feed(struct decoder *decoder, const void *data, size_t size)
 	else if (event->kind == MYSQL_MESSAGE)
 		take_piece(decoder, &connection->message, piece);
 	else if (event->kind == MYSQL_COMMAND || event->kind == MYSQL_STARTED)
-		take_command(decoder, connection, data);
+		take_command(decoder, connection, data, size);
 	else
 		take_notice(decoder, connection, notice);
 	return event->kind == MYSQL_COMMAND;

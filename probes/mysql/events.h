@@ -1,6 +1,6 @@
 /*
  * What the kernel side sends. A command's text comes when the command does and its outcome when the reply
- * ends, so the kernel keeps no text; the decoder joins the two by connection and serial number.
+ * ends, so the kernel keeps little text; the decoder joins the two by connection and serial number.
  */
 #pragma once
 
@@ -12,6 +12,8 @@
 /* Commands of one connection that can wait for their replies at once. A power of two. */
 #define MYSQL_PIPELINE_DEPTH 8
 #define MYSQL_PIECE_MAX 1024
+/* A statement this short may wait in the kernel and come with its outcome, which saves an event. */
+#define MYSQL_HELD_MAX 128
 
 enum mysql_event_kind {
 	/* struct mysql_text_event */
@@ -71,6 +73,7 @@ struct mysql_command_event {
 	struct mysql_event event;
 	struct mysql_command command;
 	struct task_id task;
+	char text[MYSQL_HELD_MAX]; /* left out, unless the kernel held the statement's text_length bytes */
 };
 
 struct mysql_notice {

@@ -5,7 +5,7 @@
  *
  * It is blind to compressed connections, to other TLS libraries, and to what probes/sockets cannot see.
  */
-#include "probes/mysql/connections.bpf.h"
+#include "probes/mysql/shortcuts.bpf.h"
 
 /* An encrypted connection is given up as undecoded after this long, and this many calls, with no plain text.
  */
@@ -85,78 +85,6 @@ miss:
 	return false;
 }
 
-/*
- * Leaves the number of the statement that this server thread now runs, or 0, for the io set to find. Returns
- * whether one has begun.
- */
-static __always_inline bool note_statement(struct connection *connection, struct framer_conversation *c)
-{
-	struct thread_context *context;
-	__u64 statement = 0;
-
-	if (!(mysql_sides & MYSQL_SERVER) || c->client || !(connection->statement || context_wanted()))
-		return false;
-	if (c->waiting && mysql_causes_io(answered_command(c)))
-		statement = mysql_sequence(connection->number, c->serial);
-	if (statement == connection->statement)
-		return false;
-	connection->statement = statement;
-	context = statement ? context_get() : context_find();
-	if (context)
-		context->statement = statement;
-	return statement;
-}
-
-static __always_inline void send_shortcut_text(const struct connection *connection, __u8 *bytes, __u64 size)
-{
-	const struct framer_conversation *c = &connection->conversation;
-	const __u64 before = offsetof(struct mysql_text_event, text);
-	__u64 length = c->request.text_length, at = size - length;
-	struct mysql_text_event *event;
-
-	barrier_var(length);
-	barrier_var(at);
-	if (!length || length > SHORTCUT_BYTES || at > SHORTCUT_BYTES)
-		return;
-	event = (void *)(bytes + at - before);
-	/* Only one piece is sent, so the command's start orders it as well as the clock would. */
-	describe(&event->event, connection->number, c, MYSQL_TEXT, c->request.start_ns);
-	event->serial = c->serial;
-	event->offset = 0;
-	event->length = length;
-	sonde_submit(event, before + length);
-}
-
-/* Returns whether the call is dealt with. */
-static __always_inline bool take_shortcut(struct connection *connection, struct shortcut_room *room,
-					  const struct transfer *transfer, __u64 entered_ns)
-{
-	struct framer_conversation *c = &connection->conversation;
-	__u64 size = transfer->bytes;
-
-	barrier_var(size);
-	if (transfer->form != TRANSFER_BUFFER || size > SHORTCUT_BYTES || connection->epoch != mysql_epoch ||
-	    (sonde.tracing && context_wanted()) || !shortcut_may_apply(c, transfer->inbound, size) ||
-	    framer_read(room->bytes, size, transfer->at))
-		return false;
-	if (transfer->inbound != c->client) {
-		enum shortcut taken = shortcut_request(c, room->bytes, size, mysql_text_limit, entered_ns);
-
-		if (taken != SHORTCUT_COMMAND)
-			return taken != SHORTCUT_DECLINED;
-		send_shortcut_text(connection, room->bytes, size);
-	} else {
-		if (!shortcut_reply(c, room->bytes, size, &room->command.command))
-			return false;
-		describe(&room->command.event, connection->number, c, MYSQL_COMMAND,
-			 room->command.command.end_ns);
-		sonde_identify(&room->command.task);
-		sonde_submit(&room->command, sizeof(room->command));
-	}
-	note_statement(connection, c);
-	return true;
-}
-
 /* Runs the framer. Returns true if the socket was dropped at the start of a turn, which may begin anew. */
 __noinline int mysql_follow(__u32 slot)
 {
@@ -183,6 +111,8 @@ __noinline int mysql_follow(__u32 slot)
 		connection->session = work->session;
 		tls_bind(&work->session, &work->socket);
 	}
+
+	send_held_text(connection, &work->room);
 
 	/* Global functions cannot take a pointer on Linux 5.10, so the framer works on a copy. */
 	f->conversation = connection->conversation;

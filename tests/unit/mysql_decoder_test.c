@@ -42,7 +42,7 @@ static const struct outcome *finish(__u32 connection, struct mysql_command comma
 	struct mysql_command_event event = { { 0, connection, MYSQL_COMMAND, MYSQL_SERVER }, command };
 
 	event.command.serial = serials[connection]++;
-	assert_true(decoder_feed(rig.decoder, &event, sizeof(event)));
+	assert_true(decoder_feed(rig.decoder, &event, OUTCOME_SIZE));
 	return &rig.outcomes[rig.count - 1];
 }
 
@@ -77,6 +77,19 @@ static void literals_show_only_when_raw(void **state _unused_)
 	assert_string_equal(with_text(1, COM_QUERY, "select 'x'", 0)->statement, "SELECT ?");
 	start(true, 0);
 	assert_string_equal(with_text(1, COM_QUERY, "select 'x'", 0)->statement, "select 'x'");
+}
+
+static void a_short_statement_may_come_with_its_outcome(void **state _unused_)
+{
+	struct mysql_command_event event = { { .kind = MYSQL_COMMAND },
+					     { .command = COM_QUERY, .text_length = 4 },
+					     .text = "DO 1 and stale bytes" };
+
+	start(true, 0);
+	assert_true(decoder_feed(rig.decoder, &event, OUTCOME_SIZE + 4));
+	assert_true(decoder_feed(rig.decoder, &event, OUTCOME_SIZE));
+	assert_string_equal(rig.outcomes[0].statement, "DO 1");
+	assert_null(rig.outcomes[1].statement);
 }
 
 static void a_password_hides_the_error_too(void **state _unused_)
@@ -256,6 +269,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(literals_show_only_when_raw),
+		cmocka_unit_test(a_short_statement_may_come_with_its_outcome),
 		cmocka_unit_test(a_password_hides_the_error_too),
 		cmocka_unit_test(a_lost_piece_makes_the_statement_unknown),
 		cmocka_unit_test(text_is_not_lent_to_a_later_command),

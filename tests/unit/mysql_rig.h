@@ -13,6 +13,8 @@
 
 #include "probes/mysql/framing/state.h"
 
+#define OUTCOME_SIZE offsetof(struct mysql_command_event, text)
+
 struct outcome {
 	struct mysql_command command;
 	char *statement; /* NULL if it has none */
@@ -99,7 +101,7 @@ static inline void framer_send_command(__u32 slot _unused_, __u32 kind)
 {
 	struct mysql_command_event event = { rig_event(kind), rig.framer.result };
 
-	decoder_feed(rig.decoder, &event, sizeof(event));
+	decoder_feed(rig.decoder, &event, OUTCOME_SIZE);
 }
 
 static inline void framer_send_notice(__u32 slot _unused_, __u32 kind)
@@ -197,7 +199,7 @@ static inline bool rig_shortcut(bool inbound, const void *data, size_t size)
 	if (inbound == c->client) {
 		if (!shortcut_reply(c, bytes, size, &event.command))
 			return false;
-		return decoder_feed(rig.decoder, &event, sizeof(event));
+		return decoder_feed(rig.decoder, &event, OUTCOME_SIZE);
 	}
 	taken = shortcut_request(c, bytes, size, rig.framer.text_limit, 0);
 	if (taken == SHORTCUT_COMMAND && c->request.text_length) {
