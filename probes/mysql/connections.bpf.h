@@ -77,14 +77,27 @@ struct {
 	__type(value, struct shortcut_room);
 } mysql_room SEC(".maps");
 
+/* A word at a time. An assignment would load many first, and spill them to a stack that has no room. */
+static __always_inline void copy_words(void *to, const void *from, __u32 size)
+{
+#pragma unroll
+	for (__u32 i = 0; i < size / sizeof(__u64); i++)
+		((volatile __u64 *)to)[i] = ((const volatile __u64 *)from)[i];
+}
+
 static __always_inline struct framer *framer_at(__u32 slot)
 {
 	return (struct framer *)mysql_work_at(slot);
 }
 
+_Static_assert(FRAMER_WINDOW == MYSQL_PIECE_MAX, "framer_read() has one bound for all buffers");
+
 static __always_inline long framer_read(void *to, __u64 size, __u64 address)
 {
-	return bpf_probe_read_user(to, size, (const void *)address);
+	/* Old verifiers need the bound on the very register that is passed, not on a copy that was spilled.
+	 */
+	barrier_var(size);
+	return size > FRAMER_WINDOW ? -1 : bpf_probe_read_user(to, size, (const void *)address);
 }
 
 static __always_inline __u64 framer_clock(void)

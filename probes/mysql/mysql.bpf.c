@@ -55,7 +55,7 @@ __noinline int mysql_classify(__u32 slot)
 	barrier_var(size);
 	if (size > FRAMER_OPENING)
 		size = FRAMER_OPENING;
-	if (framer_read(bytes, size, f->address))
+	if (bpf_probe_read_user(bytes, size, (const void *)f->address))
 		goto miss;
 	if (!mark->encrypted && tls_is_record(bytes, size)) {
 		socket_mark_encrypted(mark);
@@ -115,7 +115,7 @@ __noinline int mysql_follow(__u32 slot)
 	send_held_text(connection, &work->room);
 
 	/* Global functions cannot take a pointer on Linux 5.10, so the framer works on a copy. */
-	f->conversation = connection->conversation;
+	copy_words(&f->conversation, &connection->conversation, sizeof(f->conversation));
 	f->inbound = work->transfer.inbound;
 	f->left = 0;
 	f->last_segment = false;
@@ -136,7 +136,7 @@ __noinline int mysql_follow(__u32 slot)
 	if (!f->gap)
 		connection->epoch = mysql_epoch;
 	connection->announced = work->announced;
-	connection->conversation = f->conversation;
+	copy_words(&connection->conversation, &f->conversation, sizeof(f->conversation));
 
 	if (f->verdict == VERDICT_FOLLOW) {
 		if (f->conversation.encrypted && !mark->encrypted) {

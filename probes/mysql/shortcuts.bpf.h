@@ -5,10 +5,6 @@
 
 #define HELD_STRIDE 32
 
-struct held_stride {
-	__u64 words[HELD_STRIDE / sizeof(__u64)];
-};
-
 /* `bytes` has room before it. */
 static __always_inline void send_whole_text(const struct connection *connection, __u8 *bytes, __u64 length)
 {
@@ -31,7 +27,7 @@ static __always_inline void copy_held(void *to, const void *from, __u64 length)
 #pragma unroll
 	for (__u64 at = 0; at < MYSQL_HELD_MAX; at += HELD_STRIDE) {
 		if (at < length)
-			*(struct held_stride *)(to + at) = *(const struct held_stride *)(from + at);
+			copy_words(to + at, from + at, HELD_STRIDE);
 	}
 }
 
@@ -81,12 +77,10 @@ static __always_inline bool take_shortcut(struct connection *connection, struct 
 					  const struct transfer *transfer, __u64 entered_ns)
 {
 	struct framer_conversation *c = &connection->conversation;
-	__u64 size = transfer->bytes;
+	__u32 size = transfer->bytes;
 
-	barrier_var(size);
-	if (transfer->form != TRANSFER_BUFFER || size > SHORTCUT_BYTES ||
-	    (sonde.tracing && context_wanted()) || !shortcut_may_apply(c, transfer->inbound, size) ||
-	    framer_read(room->bytes, size, transfer->at))
+	if (transfer->form != TRANSFER_BUFFER || (sonde.tracing && context_wanted()) ||
+	    !shortcut_may_apply(c, transfer->inbound, size) || framer_read(room->bytes, size, transfer->at))
 		return false;
 	if (transfer->inbound != c->client) {
 		enum shortcut taken = shortcut_request(c, room->bytes, size, mysql_text_limit, entered_ns);

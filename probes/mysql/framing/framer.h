@@ -56,13 +56,10 @@ FRAMER_INLINE void framer_begin(struct framer_conversation *c, bool inbound, boo
 /* Makes sure that the window holds the byte at the cursor. */
 FRAMER_INLINE bool framer_fill(struct framer *f, __u32 slot)
 {
-	__u64 size = f->left;
+	__u32 size = framer_min(f->left, FRAMER_WINDOW);
 
 	if (framer_available(f))
 		return true;
-	framer_opaque(size);
-	if (size > FRAMER_WINDOW)
-		size = FRAMER_WINDOW;
 	if (framer_read(f->window, size, f->address)) {
 		framer_lose(slot, FRAMER_UNREADABLE);
 		return false;
@@ -212,13 +209,10 @@ FRAMER_FUNCTION int framer_take_head(__u32 slot)
 FRAMER_FUNCTION int framer_take_text(__u32 slot, __u32 kind, __u32 offset, __u32 size)
 {
 	struct framer *f = framer_at(slot);
-	__u64 piece = size;
+	__u32 piece = framer_min(size, MYSQL_PIECE_MAX);
 
 	if (!f)
 		return 0;
-	framer_opaque(piece);
-	if (piece > MYSQL_PIECE_MAX)
-		piece = MYSQL_PIECE_MAX;
 	if (framer_read(framer_text(f), piece, f->address))
 		return framer_lose(slot, FRAMER_UNREADABLE);
 	framer_send_text(slot, kind,

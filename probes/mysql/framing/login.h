@@ -29,7 +29,9 @@ FRAMER_INLINE void login_notice_greeting(struct framer *f, __u8 first)
 	if (c->known || c->waiting || c->phase != PHASE_COMMANDS || f->direction != FRAMER_REQUEST ||
 	    first != MYSQL_GREETING || !greeting_fits(s->length))
 		return;
-	c->streams[FRAMER_REPLY] = *s;
+	c->streams[FRAMER_REPLY].length = s->length;
+	c->streams[FRAMER_REPLY].left = s->left;
+	c->streams[FRAMER_REPLY].stage = STAGE_HEAD;
 	reset_stream(s);
 	c->client = !c->client;
 	c->phase = PHASE_GREETING;
