@@ -5,10 +5,12 @@
 #include "base/cleanup.h"
 #include "base/suggest.h"
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names to declare */
 #define FOREACH_SETTING(section, setting, sections)                                                          \
-	for (const struct section *section = (sections); (section)->name; (section)++) /* NOLINT */          \
+	for (const struct section *section = (sections); (section)->name; (section)++)                       \
 		for (const struct setting *setting = (section)->table; (setting) && (setting)->name;         \
-		     (setting)++) /* NOLINT */
+		     (setting)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 #define SECTION_NAME_SIZE 64
 

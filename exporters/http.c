@@ -260,7 +260,7 @@ static int on_accept(sd_event_source *source, int listener, uint32_t events _unu
 		int fd = accept4(listener, &peer.any, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
 
 		if (fd >= 0) {
-			if (http->client_count >= HTTP_CONNECTIONS_MAX)
+			if (http->clients && http->client_count >= HTTP_CONNECTIONS_MAX)
 				client_dismiss(http, http->clients);
 			MHD_add_connection(http->daemon, fd, &peer.any, size);
 			continue;

@@ -203,7 +203,7 @@ static void cgroups_tick(struct probe *probe, uint64_t now_ns)
 {
 	struct cgroups *cgroups = probe->state;
 
-	while (cgroups->removed &&
+	while (cgroups->entries && cgroups->removed &&
 	       (cgroups->removed_count > CGROUPS_REMOVED_MAX ||
 		now_ns > cgroups->removed->removed_ns + CGROUPS_REMOVED_SECONDS * NS_PER_S))
 		forget_oldest(cgroups);

@@ -19,10 +19,11 @@
 #define TIMER_ACCURACY_US 5000
 #define TICK_NS (NS_PER_S - 20 * NS_PER_MS)
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names to declare */
 #define FOREACH_INSTANCE(instance, probes)                                                                   \
 	for (size_t index_ = 0; index_ < SET_COUNT; index_++)                                                \
-		for (struct instance *instance = (probes)->instances[index_]; instance;                      \
-		     (instance) = NULL) /* NOLINT */
+		for (struct instance *instance = (probes)->instances[index_]; instance; (instance) = NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static void drain(struct probes *probes, size_t budget)
 {

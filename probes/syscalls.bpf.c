@@ -17,7 +17,8 @@ struct {
 	__type(value, __u32);
 } sonde_syscalls SEC(".maps");
 
-SYSCALL_PROGRAM(sonde_sys_exit)
+SEC("tp_btf/sys_exit")
+int BPF_PROG(sonde_sys_exit, struct pt_regs *regs)
 {
 	__u64 number = syscall_number(regs);
 

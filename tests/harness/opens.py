@@ -20,7 +20,7 @@ def stage():
 
 
 def mix(cgroup, directory, count):
-    """Makes `count` opens, a multiple of 100, by every route. A fifth are 32-bit, and a tenth fail with ENOENT."""
+    """Makes `count` opens, a multiple of 100, by every route. A fifth are 32-bit, and a tenth fail."""
     cgroup.run([workload("opener"), "mix", count * 4 // 5], cwd=directory)
     cgroup.run([workload("opener32")], cwd=directory, input=struct.pack("I", count // 5))
 
