@@ -12,10 +12,12 @@ import pytest
 from harness import debs, mysql
 from harness.metrics import Metrics
 from harness.sonde import SETS
-from harness.util import command, wait_until
+from harness.util import ROOT, command, wait_until
 
 SETTINGS = Path("/etc/sonde/sonde.ini")
 DROP_IN = Path("/etc/sonde/sonde.d/local.ini")
+UNIT_DROP_IN = Path("/etc/systemd/system/sonde.service.d/override.conf")
+TRACING_CAPABILITIES = 1 << 38 | 1 << 39  # CAP_PERFMON and CAP_BPF
 SITE = Path("/srv/site")
 NGINX_CONF = f"""
 user www-data;
@@ -162,7 +164,7 @@ def test_reload_stops_sets_and_gives_up_their_capabilities():
     SETTINGS.write_text("[nginx]\nenabled = no\n[mysql]\nenabled = no\n")
     reload()
     assert running_sets() == {"opens", "io"}
-    assert int(status_field("CapEff"), 16) == 1 << 38 | 1 << 39  # CAP_PERFMON and CAP_BPF
+    assert int(status_field("CapEff"), 16) == TRACING_CAPABILITIES
     assert (show("MainPID"), refusals("reader")) == (pid, 25)
 
 
@@ -207,11 +209,17 @@ def test_it_returns_after_kill_9():
 
 
 def test_upgrade_keeps_edited_settings_and_restarts():
+    """The restart also takes up the narrower capabilities that docs/security.md suggests."""
+    (narrower,) = re.findall(r"\[Service\]\n[^`]*", (ROOT / "docs/security.md").read_text())
+    UNIT_DROP_IN.parent.mkdir()
+    UNIT_DROP_IN.write_text(narrower)
     edited, pid = SETTINGS.read_text(), show("MainPID")
     command("dpkg", "--install", os.environ["SONDE_UPGRADE"])
     assert SETTINGS.read_text() == edited
     assert show("MainPID") != pid
     assert running_sets() == {"opens", "io"}
+    assert int(status_field("CapPrm"), 16) == TRACING_CAPABILITIES
+    shutil.rmtree(UNIT_DROP_IN.parent)
 
 
 def test_purge_leaves_nothing():
