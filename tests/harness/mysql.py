@@ -27,6 +27,12 @@ PASSWORD = "login-secret"
 DATABASE = "shop"
 SYSTEM_LIBSSL = Path("/usr/lib", sysconfig.get_config_var("MULTIARCH"), "libssl.so.3")
 
+COMMANDS = "sonde_mysql_commands_total"
+CONNECTIONS = "sonde_mysql_connections_total"
+FOLLOWED = "sonde_mysql_followed_connections"
+INFO = "sonde_mysql_statement_info"
+TIMED = "sonde_mysql_statement_duration_seconds_count"
+
 # Small files and no syncs, so that a server is quick to copy, start and load.
 _OPTIONS = {
     "mariadb": ["--innodb-log-file-size=48M", "--innodb-buffer-pool-size=64M", "--max-allowed-packet=64M"],
@@ -275,3 +281,10 @@ def eventually(check):
         wait_until(holds, interval=0.05)
     except TimeoutError:
         check()
+
+
+def expect(sonde, name, total, **labels):
+    def check():
+        assert sonde.metrics().total(name, **labels) == total
+
+    eventually(check)

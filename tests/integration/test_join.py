@@ -1,6 +1,7 @@
 """From the disk to the statement, and all sets in one timeline. The io set's tests cover `--peer`."""
 
 import concurrent.futures
+import itertools
 import re
 import threading
 from pathlib import Path
@@ -8,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from harness.disks import MIB, LoopDisk, evict
-from harness.mysql import Server, eventually
+from harness.mysql import INFO, Server, eventually
+from harness.nginx import Nginx
 from harness.sonde import Daemon, Trace
 
 CHARGED = "sonde_mysql_statement_io_bytes_total"
@@ -72,7 +74,7 @@ def scan_beside_point_selects(server):
 
 
 def charged(metrics, statement, **labels):
-    (info,) = metrics.find("sonde_mysql_statement_info", statement=statement)
+    (info,) = metrics.find(INFO, statement=statement)
     return metrics.total(CHARGED, digest=info.labels["digest"], **labels)
 
 
@@ -143,3 +145,41 @@ def test_the_join_can_be_turned_off_and_on_by_a_reload(cgroup, disk, server, tmp
         assert sonde.reload()
         _, read = scan_beside_point_selects(server)
         assert charged(sonde.metrics(), SCAN, op="read") == pytest.approx(read, rel=0.05)
+
+
+def test_all_four_sets_make_one_timeline_under_common_filters(cgroup, disk):
+    def step(name, failing=False):
+        """One event for each set, each begun after the one before has ended."""
+        cgroup.run(["cat", disk / name], check=False, capture_output=True)
+        client.query(f"SELECT {name}" if failing else f"SELECT 1 AS {name}")
+        client.command("ping")
+        nginx.get(f"/dead/{name}" if failing else f"/ok/{name}")
+
+    names = [f"wanted_{n}" for n in range(20)]
+    for name in (*names, "other"):
+        (disk / name).write_text("x")
+        evict(disk / name)
+    options = ["opens,io,mysql,nginx", "--cgroup", cgroup, "--device", disk.name]
+    with (
+        Server("mariadb", cgroup.child("db.service")) as server,
+        Nginx(cgroup.child("web.service")) as nginx,
+        server.connect("tcp") as client,
+        Trace(*options, "--json", "wanted_") as matching,
+        Trace(*options, "--json", "-x", "wanted_") as failures,
+        Trace(*options, "--unit", "db.service", "wanted_") as table,
+    ):
+        for name in (*names, "other"):
+            step(name)
+        step("wanted_missing", failing=True)
+
+    def timeline(trace):
+        return [(record["set"], re.search(r"wanted_\w+", str(record))[0]) for record in trace.records()]
+
+    failed = [(probe_set, "wanted_missing") for probe_set in ("opens", "mysql", "nginx")]
+    steps = [(probe_set, name) for name in names for probe_set in ("opens", "io", "mysql", "nginx")]
+    assert timeline(matching) == steps + failed
+    assert all(a["time"] <= b["time"] for a, b in itertools.pairwise(matching.records()))
+    assert timeline(failures) == failed
+    _header, *lines = table.output.splitlines()
+    assert len(lines) == len(names) + 1
+    assert all("SELECT" in line for line in lines)

@@ -7,10 +7,9 @@ import subprocess
 import pytest
 
 from harness.cgroup import Cgroup
-from harness.mysql import FLAVOURS, TRANSPORTS, Server, eventually, status
+from harness.mysql import COMMANDS, CONNECTIONS, FLAVOURS, INFO, TIMED, TRANSPORTS, Server, eventually, status
 from harness.sonde import Daemon
 
-COMMANDS = "sonde_mysql_commands_total"
 LOG_NAMES = {
     "Query": "query",
     "Prepare": "prepare",
@@ -66,9 +65,9 @@ class Setup:
                     log["Query"] += self.growth(before, COMMANDS, "side", result=1064)[side]
                     log["Prepare"] += self.growth(before, COMMANDS, "side", result=1295)[side]
                 assert counted == +collections.Counter({ours: log[name] for name, ours in LOG_NAMES.items()})
-                timed = self.growth(before, "sonde_mysql_statement_duration_seconds_count", "side")
+                timed = self.growth(before, TIMED, "side")
                 assert timed[side] == log["Query"] + log["Execute"]
-                seen = self.growth(before, "sonde_mysql_connections_total", "transport", "decoded", side=side)
+                seen = self.growth(before, CONNECTIONS, "transport", "decoded", side=side)
                 assert seen == {(transport, "yes"): connections}
 
         eventually(commands_agree)
@@ -84,7 +83,7 @@ class Setup:
                 assert counted[command] == counters[f"Com_stmt_{command}"], command
         metrics = self.sonde.metrics()
         assert metrics.lost("mysql") == {}
-        assert metrics.total("sonde_mysql_statement_duration_seconds_count", digest="unknown") == 0
+        assert metrics.total(TIMED, digest="unknown") == 0
         assert "secret" not in metrics.text + self.sonde.log
 
 
@@ -105,9 +104,8 @@ def test_sysbench(setup, transport, prepared):
         options = ["--threads=4", "--events=200", "--rand-type=uniform", f"--db-ps-mode={prepared}"]
         setup.server.sysbench(transport, *options, "run")
 
-    info = "sonde_mysql_statement_info"
-    (point_select,) = setup.sonde.metrics().find(info, statement="SELECT c FROM sbtest1 WHERE id = ?")
-    timed = setup.growth(before, "sonde_mysql_statement_duration_seconds_count", "digest", side="client")
+    (point_select,) = setup.sonde.metrics().find(INFO, statement="SELECT c FROM sbtest1 WHERE id = ?")
+    timed = setup.growth(before, TIMED, "digest", side="client")
     # Ten a transaction, and one that meets a deadlock is run again.
     deadlocks = setup.growth(before, COMMANDS, "side", result=1213)["client"]
     assert timed[point_select.labels["digest"]] == 10 * (200 + deadlocks)

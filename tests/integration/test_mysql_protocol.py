@@ -71,10 +71,8 @@ class Watch:
             assert statements is None or [record["statement"] for record in side] == statements
             for record, reply in zip(side, client.history, strict=True):
                 if reply.command in ("query", "execute", "bulk_execute", "fetch"):
-                    assert record["rows"] == (
-                        len(reply.rows) if reply.results else reply.affected + len(reply.rows)
-                    )
-                # The server's clock stops when its write returns, which can be after the client has the reply.
+                    assert record["rows"] == len(reply.rows) + (0 if reply.results else reply.affected)
+                # A server's write can return after the client has the reply.
                 if reply.command not in NO_REPLY:
                     assert (
                         0 < record["duration_seconds"] <= reply.seconds + (record["side"] == "server") * 0.5

@@ -6,8 +6,6 @@ from harness import mysql
 from harness.mysql_client import MODERN
 from harness.sonde import Daemon
 
-COMMANDS = "sonde_mysql_commands_total"
-
 
 def prepare():
     mysql.template("mariadb")
@@ -41,9 +39,9 @@ def check(metrics, made):
     exact = "skipped" not in metrics.lost("mysql")
     assert metrics.lost("mysql") == {} or not exact
     for side in ("server", "client"):
-        counted = metrics.by(COMMANDS, "command", "result", side=side)
+        counted = metrics.by(mysql.COMMANDS, "command", "result", side=side)
         assert counted == made if exact else counted.total() > 0 and counted <= made
-    assert {sample.labels["statement"] for sample in metrics.find("sonde_mysql_statement_info")} == {
+    assert {sample.labels["statement"] for sample in metrics.find(mysql.INFO)} == {
         "SELECT seq FROM seq_1_to_2000 WHERE seq < ?",
         "SELECT ?, ?; DO ?",
         "SELECT * FROM missing",
