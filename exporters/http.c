@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/tcp.h>
 #include <microhttpd.h>
 #include <utlist.h>
 
@@ -18,6 +19,7 @@ struct client {
 	int fd;
 	uint64_t deadline_ns;
 	size_t held_bytes;
+	uint64_t received; /* bytes, when it was last answered */
 	bool dismissed;
 	struct client *prev, *next;
 };
@@ -148,6 +150,17 @@ static void make_room_for_response(struct http *http)
 			client_dismiss(http, client);
 }
 
+/* Whether this request came before the last one was answered. One packet could order hundreds of scrapes. */
+static bool is_pipelining(struct client *client)
+{
+	uint64_t before = client->received;
+	struct tcp_info info = { 0 };
+
+	getsockopt(client->fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof(info) });
+	client->received = info.tcpi_bytes_received;
+	return before && before == client->received;
+}
+
 static enum MHD_Result respond(struct http *http, struct MHD_Connection *connection,
 			       struct http_response *response)
 {
@@ -171,6 +184,8 @@ static enum MHD_Result respond(struct http *http, struct MHD_Connection *connect
 	MHD_add_response_header(reply, "X-Content-Type-Options", "nosniff");
 	MHD_add_response_header(reply, "Content-Security-Policy",
 				"default-src 'none'; style-src 'unsafe-inline'");
+	if (is_pipelining(client_of(connection)))
+		MHD_add_response_header(reply, MHD_HTTP_HEADER_CONNECTION, "close");
 	if (compressed)
 		MHD_add_response_header(reply, MHD_HTTP_HEADER_CONTENT_ENCODING, "gzip");
 	if (response->status == MHD_HTTP_UNAUTHORIZED)

@@ -99,6 +99,17 @@ static int create_rings(struct instance *instance)
 	return rings_open(&instance->rings, group ? (cpus + group - 1) / group : 1, size);
 }
 
+/* Events carry the kernel's monotonic time, and are drained by comparing it with ours. */
+static bool clock_is_shifted(void)
+{
+	_cleanup_buffer_ struct buffer offsets = { 0 };
+	const char *line;
+
+	buffer_read_file(&offsets, "/proc/self/timens_offsets", 4096);
+	line = buffer_string(&offsets);
+	return strcspn(line, "123456789") < strcspn(line, "\n");
+}
+
 int loader_prepare(struct instance *instance)
 {
 	struct probe *probe = &instance->probe;
@@ -112,6 +123,10 @@ int loader_prepare(struct instance *instance)
 			probe, ENOENT,
 			"this kernel has no BTF (" KERNEL_BTF_PATH
 			"); use one built with CONFIG_DEBUG_INFO_BTF=y, as those of the main distributions are, and in a container mount /sys");
+	if (clock_is_shifted())
+		return probe_fail(
+			probe, EINVAL,
+			"sonde is in a time namespace whose monotonic clock is not the kernel's; run it outside");
 	r = create_maps(instance);
 	if (r < 0)
 		return fail_in_kernel(probe, r, "create a BPF map");

@@ -16,6 +16,7 @@
 /* A scrape drains too, and so does a ring that fills, so the daemon's timer can be slow. */
 #define DAEMON_DRAIN_US 250000
 #define TRACE_DRAIN_US 50000
+#define COLLECT_TRIES_MAX 50
 #define TIMER_ACCURACY_US 5000
 #define TICK_NS (NS_PER_S - 20 * NS_PER_MS)
 
@@ -25,18 +26,21 @@
 		for (struct instance *instance = (probes)->instances[index_]; instance; (instance) = NULL)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-static void drain(struct probes *probes, size_t budget)
+static bool drain(struct probes *probes, size_t budget)
 {
 	uint64_t horizon_ns;
+	bool complete;
 
 	if (probes->options.tracer)
 		tracer_follow_clock(probes->options.tracer);
-	if (!rings_drain(probes->draining, budget, &horizon_ns))
+	complete = rings_drain(probes->draining, budget, &horizon_ns);
+	if (!complete)
 		sd_event_source_set_enabled(probes->catch_up, SD_EVENT_ONESHOT);
 	if (probes->options.tracer)
 		tracer_release(probes->options.tracer, horizon_ns);
 	if (probes->options.on_drained)
 		probes->options.on_drained(probes->options.user);
+	return complete;
 }
 
 int probes_on_wake(sd_event_source *source _unused_, int fd _unused_, uint32_t events _unused_, void *user)
@@ -108,8 +112,9 @@ static int on_timer(sd_event_source *source, uint64_t usec _unused_, void *user)
 
 void probes_collect(struct probes *probes)
 {
-	/* With no budget. What was in the rings a moment ago is limit enough. */
-	drain(probes, SIZE_MAX);
+	/* With no budget, a drain stops short only behind an event whose program has lost its CPU. */
+	for (int tries = 1; !drain(probes, SIZE_MAX) && tries < COLLECT_TRIES_MAX; tries++)
+		;
 	FOREACH_INSTANCE (instance, probes) {
 		if (instance->state == SET_RUNNING && instance->probe.set->collect)
 			instance->probe.set->collect(&instance->probe);

@@ -51,6 +51,14 @@ def test_a_bad_scope_is_refused(scope):
     assert f"cannot use the cgroup {scope}" in result.stderr
 
 
+def test_a_shifted_clock_is_refused(cgroup):
+    result = run(
+        *arguments("run", ["opens"], cgroup), prefix=["unshare", "--fork", "--time", "--monotonic=100"]
+    )
+    assert result.returncode == 1
+    assert "time namespace" in result.stderr
+
+
 def test_doctor_says_what_each_set_found(cgroup):
     result = run(*arguments("doctor", ["opens"], cgroup))
     assert (result.returncode, result.stderr) == (0, "")

@@ -119,6 +119,12 @@ def test_stalled_and_hostile_clients_hold_up_nothing(sonde, cgroup, stage):
     wait_until(lambda: descriptors(sonde) <= idle, "the connections to close")
 
 
+def test_one_packet_cannot_order_many_scrapes(sonde):
+    with connect(sonde) as client:
+        client.sendall(b"GET /metrics HTTP/1.1\r\nHost: x\r\n\r\n" * 20)
+        assert client.makefile("rb").read().count(b"HTTP/1.1 200") == 2
+
+
 def test_a_trickling_client_meets_a_deadline(sonde):
     with connect(sonde) as client:
         client.sendall(b"GET /metrics HTTP/1.1\r\nX: ")
