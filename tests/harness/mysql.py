@@ -285,6 +285,7 @@ def eventually(check):
 
 def expect(sonde, name, total, **labels):
     def check():
-        assert sonde.metrics().total(name, **labels) == total
+        found = sonde.metrics().total(name, **labels)
+        assert found == total, f"{name} {labels} is {found}, not {total}"
 
     eventually(check)
