@@ -205,10 +205,10 @@ class Nginx:
         self._write_site(**options)
         arguments = ["-p", self.dir, "-c", self.dir / "nginx.conf", "-e", self.dir / "error.log"]
         if image:
-            self.container = Container(image, cgroup, ["/usr/sbin/nginx", *arguments], volumes=[self.dir])
+            self.container = Container(image, cgroup, ["/usr/sbin/nginx", *arguments], volumes=[self.dir], stderr=subprocess.DEVNULL)
         else:
             self.binary = binary or install(version, self.dir)
-            self.process = cgroup.popen([*launcher, self.binary, *arguments])
+            self.process = cgroup.popen([*launcher, self.binary, *arguments], stderr=subprocess.DEVNULL)
         try:
             wait_until(self._started, "nginx to start its workers")
         except BaseException:
@@ -264,13 +264,18 @@ class Nginx:
         os.kill(self.master(), signal.SIGHUP)
         wait_until(lambda: len(self.workers() - old) == self.worker_count, "new workers")
 
+    def _log_lines(self):
+        return (self.dir / "access.log").read_text("latin-1").split("\n")[:-1]
+
     def log(self):
-        text = (self.dir / "access.log").read_text("latin-1")
-        return [Line.parse(line) for line in text.split("\n")[:-1]]
+        return [Line.parse(line) for line in self._log_lines()]
 
     def counts(self):
         """The access log by (server, location, method, status)."""
-        return collections.Counter(line[:4] for line in self.log())
+        sums = collections.Counter()
+        for line, count in collections.Counter(self._log_lines()).items():
+            sums[Line.parse(line)[:4]] += count
+        return sums
 
     def wait_for_log(self, count):
         """A client can have its answer before nginx is done with the request."""

@@ -39,14 +39,15 @@ def test_three_versions_side_by_side_equal_their_logs_across_a_reload(cgroup, op
     ):
         wait_for_targets(sonde, 3)
         for site in (old, new, late):
-            load = start_mixed_load(site) + start_mixed_load(site)
-            site.wait_for_log(50000)
+            load = start_mixed_load(site)
+            site.wait_for_log(40000)
             site.reload()
             for client in load:
                 client.wait()
             # A reload closes the clients' connections, and they do not all come back.
-            for client in start_mixed_load(site):
-                client.wait()
+            while site.counts().total() < 100000:
+                for client in start_mixed_load(site):
+                    client.wait()
             nginx.every_route(site)
 
         metrics = assert_matches_log(sonde, old, new, late)
@@ -56,9 +57,7 @@ def test_three_versions_side_by_side_equal_their_logs_across_a_reload(cgroup, op
             (new, {"unit": "web-1.31.service"}),
             (late, {"container_id": late.container.id, "unit": None}),
         ):
-            logged = site.counts()
-            assert logged.total() >= 100000
-            assert counted(metrics, **who) == logged
+            assert counted(metrics, **who) == site.counts()
         assert metrics.total("sonde_events_total", set="nginx") == metrics.total(REQUESTS)
 
 

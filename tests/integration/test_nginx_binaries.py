@@ -217,11 +217,11 @@ def test_without_a_layout_there_is_still_latency(cgroup, open_path, resolution):
 
 
 def test_a_layout_that_requests_contradict_is_not_believed(cgroup, open_path):
+    """Renames a variable to one of Tengine's, whose requests have one more field."""
     binary = nginx.install("1.22", open_path)
-    patch(binary, b"\0ssl_client_s_dn_legacy\0", b"\0request_time_usec\0\0\0\0\0\0")
-    # Makes that variable's entry say 17 letters: sonde then takes the binary for Tengine.
+    patch(binary, b"\0upstream_response_time\0", b"\0request_time_usec\0\0\0\0\0\0")
     data = binary.read_bytes()
-    entry = struct.pack("<QQ", len("ssl_client_s_dn_legacy"), data.index(b"request_time_usec"))
+    entry = struct.pack("<QQ", len("upstream_response_time"), data.index(b"request_time_usec"))
     patch(binary, entry, struct.pack("<Q", len("request_time_usec")) + entry[8:])
     with Nginx(cgroup, binary=binary) as site, Daemon(["nginx"], cgroup) as sonde:
         site.get("/ok")

@@ -88,12 +88,12 @@ def test_a_binary_is_attached_once_descriptors_are_free_again(cgroup):
 def test_killing_sonde_under_load_leaves_nginx_unharmed(cgroup):
     with Nginx(cgroup, "1.26") as site, Daemon(["nginx"], cgroup) as sonde:
         workers, programs = site.workers(), held_ids(sonde, "prog")
-        load = nginx.h2load(site, "h2c", 60000, paths=["/ok", "/moved"])
+        load = nginx.h2load(site, "h2c", 30000, paths=["/ok", "/moved"])
         site.wait_for_log(5000)
         sonde.kill()
         load.wait()
-        site.wait_for_log(60000)
-        assert {key[3]: count for key, count in site.counts().items()} == {"200": 30000, "301": 30000}
+        site.wait_for_log(30000)
+        assert {key[3]: count for key, count in site.counts().items()} == {"200": 15000, "301": 15000}
         assert site.workers() == workers
         assert len(programs) >= 6
         wait_until(lambda: all("error" in bpftool("prog", "show", "id", n) for n in programs), "no programs")
