@@ -141,14 +141,14 @@ static void set_wall_offset(struct requests_bpf *bpf)
 
 static int load(struct nginx_binary *binary, const struct nginx_attach *how, const struct plan *plan)
 {
-	static const char *const shared[] = { "nginx_in_flight", "nginx_scratch", "nginx_name_cache" };
+	static const char *const shared[] = { "nginx_seats", "nginx_in_flight", "nginx_scratch",
+					      "nginx_name_cache" };
 	struct requests_bpf *bpf = binary->bpf = requests_bpf__open_opts(probe_open_options(how->probe));
 
 	if (!bpf)
 		return -errno;
 	bpf->rodata->layout = plan->layout;
 	bpf->rodata->end_address = plan->sites[NGINX_HOOK_END].address;
-	bpf->rodata->has_start_probe = plan->used[NGINX_HOOK_START];
 	bpf_program__set_autoload(bpf->progs.nginx_special, plan->used[NGINX_HOOK_SPECIAL]);
 	bpf_program__set_autoload(bpf->progs.nginx_start, plan->used[NGINX_HOOK_START]);
 	set_wall_offset(bpf);

@@ -74,6 +74,7 @@ int BPF_PROG(nginx_exit)
 
 	if ((__u32)ids != process)
 		return 0;
+	leave_seat(process);
 	sonde_current_comm((char *)comm);
 	if (!bpf_map_lookup_elem(&nginx_names, comm) || !sonde_in_scope())
 		return 0;

@@ -9,7 +9,6 @@
 #include "probes/nginx/shared.bpf.h"
 
 #define NS_PER_MS 1000000
-#define EEXIST 17
 #define SIGNATURE 0x50545448 /* "HTTP" */
 #define METHOD_UNKNOWN 1
 #define METHOD_BIT_MAX (1 << 24)
@@ -19,7 +18,6 @@
 const volatile struct nginx_layout layout;
 /* The address of the probe in ngx_http_free_request() as linked, to find where the binary was loaded. */
 const volatile __u64 end_address;
-const volatile bool has_start_probe;
 
 /* The wall clock less the monotonic one. If this is stale, requests only cost a little more. */
 __s64 wall_offset_ns;
@@ -71,27 +69,28 @@ static __always_inline __u64 read_word(const void *address)
 
 static __always_inline struct nginx_request_key key_of(const void *request)
 {
-	return (struct nginx_request_key){ (__u64)request, bpf_get_current_pid_tgid() >> 32 };
+	return (struct nginx_request_key){ (__u64)request, (__u32)CURRENT(tgid) };
+}
+
+static __always_inline void remember(struct seat *seat, const struct nginx_request_key *key,
+				     const struct nginx_in_flight *entry)
+{
+	int error = in_flight_add(seat, key, entry);
+
+	if (error == -EEXIST)
+		ends_missed = 1;
+	if (error)
+		sonde_lose(error == -EEXIST ? LOSS_UNMATCHED : LOSS_MAP_FULL);
 }
 
 SEC("uprobe")
 int BPF_KPROBE(nginx_start, const void *request)
 {
-	if (!sonde_in_scope())
-		return 0;
-
 	struct nginx_request_key key = key_of(request);
-	struct nginx_in_flight entry = { .start_ns = bpf_ktime_get_ns() };
-	int error = bpf_map_update_elem(&nginx_in_flight, &key, &entry, BPF_NOEXIST);
+	struct seat *seat = seat_for(key.process);
 
-	if (error == -EEXIST) {
-		/* nginx has used the memory again, so the request that was there ended unseen. */
-		ends_missed = 1;
-		sonde_lose(LOSS_UNMATCHED);
-		error = bpf_map_update_elem(&nginx_in_flight, &key, &entry, BPF_EXIST);
-	}
-	if (error)
-		sonde_lose(LOSS_MAP_FULL);
+	if (seat && sonde_in_scope())
+		remember(seat, &key, &(struct nginx_in_flight){ .start_ns = bpf_ktime_get_ns() });
 	return 0;
 }
 
@@ -108,20 +107,17 @@ static __always_inline bool is_main_request(const void *request)
 SEC("uprobe")
 int BPF_KPROBE(nginx_special, const struct request_head *request)
 {
-	if (!sonde_in_scope())
+	struct nginx_request_key key = key_of(request);
+	struct seat *seat = seat_for(key.process);
+
+	if (!seat || !sonde_in_scope())
 		return 0;
 
-	struct nginx_request_key key = key_of(request);
-	struct nginx_in_flight *entry = bpf_map_lookup_elem(&nginx_in_flight, &key);
-	struct nginx_in_flight first = { .location = read_word(&request->loc_conf) };
-
-	if (entry) {
-		if (!entry->location)
-			entry->location = first.location;
-	} else if (is_main_request(request) && /* nothing would remove a subrequest's entry */
-		   bpf_map_update_elem(&nginx_in_flight, &key, &first, BPF_NOEXIST) && !has_start_probe) {
-		sonde_lose(LOSS_MAP_FULL); /* a start probe has counted this request already */
-	}
+	struct nginx_in_flight *entry = in_flight_find(seat, &key);
+	if (entry && !entry->location)
+		entry->location = read_word(&request->loc_conf);
+	else if (!entry && is_main_request(request)) /* nothing would remove a subrequest's entry */
+		remember(seat, &key, &(struct nginx_in_flight){ .location = read_word(&request->loc_conf) });
 	return 0;
 }
 
@@ -349,7 +345,8 @@ SEC("uprobe")
 int BPF_KPROBE(nginx_end, const void *request, __s64 rc)
 {
 	struct nginx_request_key key = key_of(request);
-	struct nginx_in_flight *entry = bpf_map_lookup_elem(&nginx_in_flight, &key);
+	struct seat *seat = seat_for(key.process);
+	struct nginx_in_flight *entry = seat ? in_flight_find(seat, &key) : NULL;
 	struct ending e = {
 		.request = request,
 		.rc = rc,
@@ -360,7 +357,7 @@ int BPF_KPROBE(nginx_end, const void *request, __s64 rc)
 	/* Before the scope: a worker can be moved out of it in mid-request. */
 	if (entry) {
 		e.entry = *entry;
-		bpf_map_delete_elem(&nginx_in_flight, &key);
+		in_flight_remove(seat, &key);
 	}
 	if (!sonde_in_scope())
 		return 0;
