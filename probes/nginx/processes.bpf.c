@@ -46,8 +46,11 @@ static __always_inline void announce_program(struct task_struct *task)
 	long size = bpf_probe_read_kernel_str(notice.file_name, sizeof(notice.file_name),
 					      BPF_CORE_READ(program, f_path.dentry, d_name.name));
 
-	if (size > 0 && size <= sizeof(notice.file_name))
-		notify(&notice, __builtin_offsetof(struct nginx_notice, file_name) + size, BPF_RB_NO_WAKEUP);
+	if (size <= 0)
+		return;
+	/* The remainder changes nothing, but gives older verifiers a bound. */
+	__u64 length = (__u64)(size - 1) % sizeof(notice.file_name);
+	notify(&notice, __builtin_offsetof(struct nginx_notice, file_name) + length + 1, BPF_RB_NO_WAKEUP);
 }
 
 SEC("tp_btf/sched_process_exec")

@@ -5,6 +5,7 @@ import os
 import re
 import resource
 import signal
+import struct
 import subprocess
 from pathlib import Path
 
@@ -24,10 +25,16 @@ def held_ids(sonde, kind):
     return set(re.findall(rf"^{kind}_id:\s*(\d+)", infos, re.MULTILINE))
 
 
+def map_ids(sonde):
+    return {bpftool("map", "show", "id", n).get("name"): n for n in held_ids(sonde, "map")}
+
+
 def in_flight(sonde):
-    """The number of entries in the kernel's table of requests."""
-    (table,) = (n for n in held_ids(sonde, "map") if bpftool("map", "show", "id", n).get("name") == "nginx_in_flight")
-    return len(bpftool("map", "dump", "id", table))
+    """The requests that the kernel remembers, in its table and in the workers' seats."""
+    ids = map_ids(sonde)
+    seats = bpftool("map", "dump", "id", ids["nginx_seats"])
+    seated = sum(seat["formatted"]["value"]["request"] != 0 for seat in seats)
+    return seated + len(bpftool("map", "dump", "id", ids["nginx_in_flight"]))
 
 
 def test_workers_killed_in_mid_request_leak_nothing(cgroup):
@@ -50,12 +57,28 @@ def test_workers_killed_in_mid_request_leak_nothing(cgroup):
 
 
 def test_a_full_map_is_counted_and_costs_only_precision(cgroup):
-    with Nginx(cgroup) as site, Daemon(["nginx"], cgroup, {"nginx.max_in_flight": 8}) as sonde:
+    with Nginx(cgroup, workers=1) as site, Daemon(["nginx"], cgroup, {"nginx.max_in_flight": 8}) as sonde:
         connections = site.hold(20)
-        assert sonde.metrics().lost("nginx") == {"map_full": 12}
+        assert sonde.metrics().lost("nginx") == {"map_full": 20 - 8 - 1}  # the latest has the worker's seat
         site.backend.release.set()
         assert all(b" 200 " in connection.recv(100) for connection in connections)
         assert assert_matches_log(sonde, site).total(REQUESTS) == 20
+        assert in_flight(sonde) == 0
+
+
+def test_workers_whose_seat_is_taken_are_counted_and_timed(cgroup):
+    with Nginx(cgroup, workers=1) as site, Daemon(["nginx"], cgroup) as sonde:
+        worker = site.workers().pop()
+        index, taken = struct.pack("<I", worker % 1024), struct.pack("<QQ48x", 1, worker + 1024)
+        bpftool("map", "update", "id", map_ids(sonde)["nginx_seats"], "key", *index, "value", *taken)
+        connections = site.hold(3)
+        assert len(bpftool("map", "dump", "id", map_ids(sonde)["nginx_in_flight"])) == 3
+        site.backend.release.set()
+        assert all(b" 200 " in connection.recv(100) for connection in connections)
+        nginx.every_route(site)
+        metrics = assert_matches_log(sonde, site)
+        assert metrics.lost("nginx") == {}
+        assert metrics.total(f"{nginx.DURATION}_sum", location="/ok") * 1000 % 1 != 0
         assert in_flight(sonde) == 0
 
 

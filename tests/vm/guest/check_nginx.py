@@ -1,0 +1,42 @@
+"""The nginx set on another kernel: its verifier, its uprobes, and its overlayfs."""
+
+import os
+import signal
+import subprocess
+
+from harness import nginx
+from harness.nginx import DURATION, Nginx, assert_matches_log, counted, wait_for_targets
+from harness.sonde import Daemon, Trace
+from harness.util import wait_until
+
+
+def prepare():
+    nginx.stock_binary("1.26")
+    nginx.certificate()
+
+
+def test_containers_of_one_image_equal_their_logs(cgroup, open_path):
+    subprocess.run(["modprobe", "overlay"], check=True)
+    image = nginx.image("1.26", open_path / "image")
+    with (
+        Nginx(cgroup, image=image, workers=1) as first,
+        Daemon(["nginx"], cgroup) as sonde,
+        Nginx(cgroup, image=image, workers=1) as second,
+    ):
+        nginx.every_route(first)
+        second.get("/sleep/200", *nginx.PATHS)
+        metrics = assert_matches_log(sonde, first, second)
+        assert counted(metrics, container_id=second.container.id) == second.counts()
+        assert metrics.total(f"{DURATION}_sum", location="/sleep") >= max(0.2, second.log()[0].seconds - 0.0011)
+
+        with Trace("nginx", "--cgroup", cgroup, "--json", "-o", "nginx.resolution=millisecond") as trace:
+            first.get("/dead?x", method="POST")
+        assert [(r["method"], r["uri"], r["status"], r["location"]) for r in trace.records()] == [
+            ("POST", "/dead", 502, "/dead")
+        ]
+
+        # The search after a worker's death meets both overlays, and cleans up after it.
+        held = second.hold(3)
+        os.kill(second.workers().pop(), signal.SIGKILL)
+        wait_until(lambda: sonde.metrics().lost("nginx") == {"unmatched": len(held)}, "the sweep")
+        wait_for_targets(sonde, 1)
