@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <signal.h>
 
 #include "base/clock.h"
 #include "base/text.h"
@@ -211,11 +212,23 @@ static void describe(struct nginx_binary *binary, const struct nginx_settings *s
 	binary->degraded = out->size > healthy;
 }
 
+/*
+ * Probes stay at their offsets whatever is written to the file, and would corrupt a new program copied over
+ * the old. The kernel refuses writers while a process runs it. A lease makes them wait for the moment more
+ * that we need to detach. We hear of the last exit anyway, so the lease's signal is one that does nothing.
+ */
+static void hold_off_writers(int fd)
+{
+	if (fcntl(fd, F_SETSIG, SIGURG) == 0)
+		fcntl(fd, F_SETLEASE, F_RDLCK);
+}
+
 void nginx_binary_attach(struct nginx_binary *binary, const struct nginx_attach *how)
 {
 	struct plan plan = { 0 };
-	int r = read_binary(binary, how, &plan);
 
+	hold_off_writers(binary->fd);
+	int r = read_binary(binary, how, &plan);
 	if (r == 0)
 		r = choose_hooks(binary, how->probe->settings, &plan);
 	if (r == 0)
@@ -236,6 +249,7 @@ void nginx_binary_detach(struct nginx_binary *binary, struct probe *probe)
 	if (binary->bpf)
 		probe_forget(probe, binary->bpf->skeleton);
 	requests_bpf__destroy(TAKE_PTR(binary->bpf));
+	fcntl(binary->fd, F_SETLEASE, F_UNLCK);
 }
 
 void nginx_binary_free(struct nginx_binary *binary)

@@ -6,7 +6,6 @@
 
 #include "probes/nginx/names.h"
 #include "probes/nginx/processes.skel.h"
-#include "probes/nginx/settings.h"
 
 /* A search reads a link for every process, and anyone can start programs named nginx in a loop. */
 #define SEARCHES_PER_TICK_MAX 10
@@ -86,18 +85,29 @@ int nginx_discovery_start(struct nginx_discovery *discovery, struct probe *probe
 	return search_if_wanted(discovery, probe);
 }
 
+static bool may_be_witness(const struct nginx_discovery *discovery, pid_t pid)
+{
+	const struct nginx_binary *binary;
+
+	if (discovery->searching)
+		return true;
+	LL_SEARCH_SCALAR(discovery->search.binaries, binary, witness, pid);
+	return binary != NULL;
+}
+
 void nginx_discovery_notice(struct nginx_discovery *discovery, struct probe *probe,
 			    const struct nginx_notice *notice, size_t size)
 {
-	const struct nginx_settings *settings = probe->settings;
-
 	if (notice->kind == NGINX_PROGRAM &&
 	    (((const char *)notice)[size - 1] != '\0' ||
-	     !nginx_name_is_of_interest(&settings->binaries, notice->file_name)))
+	     !nginx_name_is_of_interest(&discovery->search.patterns, notice->file_name)))
 		return;
 
 	/* A search can come too early: before a loader has mapped its program, or in the middle of a fork. */
-	discovery->wanted = discovery->follow_up = true;
+	discovery->follow_up = true;
+	/* While its witness lives a binary stays, and sweeping up after other processes can wait. */
+	if (notice->kind == NGINX_PROGRAM || may_be_witness(discovery, (pid_t)notice->pid))
+		discovery->wanted = true;
 	search_if_wanted(discovery, probe);
 }
 

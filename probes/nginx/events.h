@@ -49,6 +49,7 @@ enum nginx_event_kind {
 struct nginx_notice {
 	__u64 time_ns; /* always 0 */
 	__u8 kind;
+	__u32 pid;			      /* NGINX_EXIT only */
 	char file_name[NGINX_FILE_NAME_SIZE]; /* NGINX_PROGRAM only; sent up to its terminator */
 };
 

@@ -59,18 +59,19 @@ static __always_inline bool take_seat(struct seat *seat, __u64 process)
 	return false;
 }
 
-/* As a process exits. Its entries in the table are left for sonde to sweep. */
-static __always_inline void leave_seat(__u64 process)
+/* As a process exits; returns whether it had one. Its entries in the table are left for sonde to sweep. */
+static __always_inline bool leave_seat(__u64 process)
 {
 	struct seat *seat = seat_for(process);
 
 	if (!seat || seat->owner != process)
-		return;
+		return false;
 	if (seat->request)
 		sonde_lose(LOSS_UNMATCHED);
 	seat->request = 0;
 	seat->owner = 0;
 	__sync_fetch_and_add(&seat->claims, -1);
+	return true;
 }
 
 static __always_inline bool is_seated(const struct seat *seat, const struct nginx_request_key *key)

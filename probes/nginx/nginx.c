@@ -77,6 +77,8 @@ static const struct capability_need capabilities[] = {
 	{ CAP_SYS_ADMIN, "to attach uprobes on most kernels", .optional = true },
 	{ CAP_SYS_PTRACE, "to find nginx processes of other users", .optional = true },
 	{ CAP_DAC_READ_SEARCH, "to read nginx binaries that are private to other users", .optional = true },
+	{ CAP_LEASE, "to detach from another user's binary before it is overwritten in place",
+	  .optional = true },
 	{ 0 },
 };
 

@@ -1,9 +1,9 @@
 /*
  * Tells sonde when to look for nginx processes again: when a program starts or enters the scope, and when
- * a process with the name of a known nginx exits. The ring only hurries sonde up. What it must not miss is
- * kept in maps, so a flood of requests cannot hide a new binary or leak a dead worker's requests.
+ * a worker, or a process named like a known nginx, exits. The ring only hurries sonde up. What it must not
+ * miss is kept in maps, so a flood of requests cannot hide a new binary or leak a dead worker's requests.
  *
- * Blind to the exit of a worker that renamed itself after sonde last looked.
+ * Blind to the exit of a process that has served no request, under a name that sonde has not seen.
  */
 #include "probes/nginx/shared.bpf.h"
 
@@ -77,13 +77,12 @@ int BPF_PROG(nginx_exit)
 
 	if ((__u32)ids != process)
 		return 0;
-	leave_seat(process);
 	sonde_current_comm((char *)comm);
-	if (!bpf_map_lookup_elem(&nginx_names, comm) || !sonde_in_scope())
+	if (!leave_seat(process) && (!bpf_map_lookup_elem(&nginx_names, comm) || !sonde_in_scope()))
 		return 0;
 
 	struct nginx_exit exit = { .time_ns = bpf_ktime_get_ns(), .pid = sonde_current_pid() };
-	struct nginx_notice notice = { .kind = NGINX_EXIT };
+	struct nginx_notice notice = { .kind = NGINX_EXIT, .pid = exit.pid };
 
 	if (bpf_map_update_elem(&nginx_exits, &process, &exit, BPF_ANY))
 		sonde_lose(LOSS_MAP_FULL);

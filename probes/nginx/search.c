@@ -17,10 +17,32 @@ struct pass {
 	const struct nginx_exits *exits;
 };
 
+/* A process's program has its symbolic links resolved, so a path that has one would never match. */
+static int make_patterns(const struct string_list *binaries, struct string_list *ret)
+{
+	ret->items = calloc(2 * binaries->count + 1, sizeof(*ret->items));
+	if (!ret->items)
+		return -ENOMEM;
+
+	for (size_t i = 0; i < binaries->count; i++) {
+		char *given = strdup(binaries->items[i]);
+		if (!given)
+			return -ENOMEM;
+		ret->items[ret->count++] = given;
+
+		char *real = given[0] == '/' ? realpath(given, NULL) : NULL;
+		if (real)
+			ret->items[ret->count++] = real;
+	}
+	return 0;
+}
+
 int nginx_search_load(struct nginx_search *search, struct probe *probe)
 {
 	const struct nginx_settings *settings = probe->settings;
 
+	if (make_patterns(&settings->binaries, &search->patterns) < 0)
+		return probe_fail(probe, ENOMEM, "out of memory");
 	search->bpf = processes_bpf__open_opts(probe_open_options(probe));
 	if (!search->bpf)
 		return probe_fail(probe, errno, "cannot open the BPF object: %s", strerror(errno));
@@ -48,21 +70,29 @@ void nginx_search_unload(struct nginx_search *search, struct probe *probe)
 	}
 	file_resolver_free(search->resolver);
 	processes_bpf__destroy(search->bpf);
+	for (size_t i = 0; i < search->patterns.count; i++)
+		free(search->patterns.items[i]);
+	free(search->patterns.items);
 }
 
 /* Has the kernel report the exit of every process with this one's name. */
 static void watch_name(struct nginx_search *search, pid_t pid)
 {
-	char path[32], comm[COMM_SIZE] = { 0 }, present = 1;
+	char path[32], comm[COMM_SIZE] = { 0 }, other[COMM_SIZE], present = 1;
 
 	snprintf(path, sizeof(path), "/proc/%d/comm", pid);
 	_cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC);
 	ssize_t size = fd < 0 ? -1 : read(fd, comm, sizeof(comm));
 
-	if (size > 0) {
-		comm[size - 1] = '\0'; /* was a newline */
-		bpf_map_update_elem(bpf_map__fd(search->bpf->maps.nginx_names), comm, &present, BPF_NOEXIST);
-	}
+	if (size <= 0)
+		return;
+	comm[size - 1] = '\0'; /* was a newline */
+
+	/* When full, forget any name: if it is still in use, the next search puts it back. */
+	int names = bpf_map__fd(search->bpf->maps.nginx_names);
+	if (bpf_map_update_elem(names, comm, &present, BPF_ANY) == -E2BIG &&
+	    bpf_map_get_next_key(names, NULL, other) == 0 && bpf_map_delete_elem(names, other) == 0)
+		bpf_map_update_elem(names, comm, &present, BPF_ANY);
 }
 
 static bool is_candidate(const char *path, const void *binaries)
@@ -84,7 +114,6 @@ static int open_program(pid_t pid, const struct string_list *binaries, char path
 
 static int add_binary(struct pass *pass, int fd, struct file_id id, pid_t pid, const char *path)
 {
-	const struct nginx_settings *settings = pass->probe->settings;
 	struct nginx_search *search = pass->search;
 	struct nginx_binary *binary;
 	size_t files = 0, attached = 0;
@@ -108,7 +137,7 @@ static int add_binary(struct pass *pass, int fd, struct file_id id, pid_t pid, c
 				    .probe = pass->probe,
 				    .shared = search->bpf,
 				    .path = path,
-				    .certain = nginx_match_path(&settings->binaries, path) == NGINX_MATCH_YES,
+				    .certain = nginx_match_path(&search->patterns, path) == NGINX_MATCH_YES,
 			    });
 	return 0;
 }
@@ -117,7 +146,6 @@ static int visit(pid_t pid, void *context)
 {
 	struct pass *pass = context;
 	struct nginx_search *search = pass->search;
-	const struct nginx_settings *settings = pass->probe->settings;
 	struct nginx_binary *binary;
 	char path[PATH_MAX];
 	struct file_id id;
@@ -126,7 +154,11 @@ static int visit(pid_t pid, void *context)
 	if (nginx_exits_include(pass->exits, pid))
 		return 0;
 
-	_cleanup_close_ int fd = open_program(pid, &settings->binaries, path);
+	/* `sonde trace -p` should cost other binaries nothing. */
+	if (pass->probe->filter.pid && pass->probe->filter.pid != (__u32)pid)
+		return 0;
+
+	_cleanup_close_ int fd = open_program(pid, &search->patterns, path);
 	int r = fd < 0 ? fd : file_resolver_identify(search->resolver, fd, &id);
 	if (r < 0) {
 		return r == -EMFILE || r == -ENFILE || r == -ENOMEM ? r : 0;

@@ -10,6 +10,7 @@
 #define NGINX_FILES_MAX 200   /* with or without */
 
 struct nginx_search {
+	struct string_list patterns; /* `binaries`, and where its paths lead; constant after load */
 	struct processes_bpf *bpf;
 	struct file_resolver *resolver;
 	struct nginx_binary *binaries;

@@ -14,7 +14,7 @@ import pytest
 from harness import nginx
 from harness.cgroup import Cgroup
 from harness.nginx import DURATION, REQUESTS, Nginx, assert_matches_log, counted, wait_for_targets
-from harness.sonde import Daemon, overrides, run
+from harness.sonde import Daemon, Trace, overrides, run
 from harness.util import wait_until
 
 END, START = "ngx_http_free_request", "ngx_http_process_request"
@@ -134,16 +134,27 @@ def test_an_upgrade_to_a_binary_replaced_on_disk(cgroup):
             assert assert_matches_log(sonde, site).lost("nginx") == {}
 
 
-def test_a_binary_overwritten_in_place_between_runs(cgroup, open_path):
+def test_a_binary_is_not_overwritten_while_it_has_probes(cgroup, open_path):
     binary = nginx.install("1.22", open_path)
     with Daemon(["nginx"], cgroup) as sonde:
         for run_number, version in enumerate(("1.26", "1.22", "1.26"), 1):
-            shutil.copyfile(nginx.stock_binary(version), binary)
+            shutil.copyfile(nginx.stock_binary(version), binary)  # in place, once sonde has let go
             with Nginx(cgroup, binary=binary) as site:
-                wait_for_targets(sonde, 1)
+                sonde.wait_for_log(rf"nginx: watching .*PID {site.master()}")
                 assert f"nginx/{version}".encode() in site.get("/ok")
                 assert sonde.metrics().total(REQUESTS, location="/ok") == run_number
-            wait_for_targets(sonde, 0)
+                sonde.process.send_signal(signal.SIGSTOP)
+            with pytest.raises(BlockingIOError):
+                os.open(binary, os.O_WRONLY | os.O_NONBLOCK)
+            sonde.process.send_signal(signal.SIGCONT)
+
+
+def test_a_trace_of_one_process_leaves_other_binaries_alone(cgroup):
+    with Nginx(cgroup, workers=1) as site, Nginx(cgroup) as other:
+        with Trace("nginx", "--cgroup", cgroup, "-p", site.workers().pop(), "--json") as trace:
+            assert probed_addresses(other) == []
+            site.get("/ok")
+        assert [record["uri"] for record in trace.records()] == ["/ok"]
 
 
 def test_containers_of_one_image_are_each_counted_once(cgroup, open_path):
@@ -174,10 +185,11 @@ def test_containers_of_one_image_are_each_counted_once(cgroup, open_path):
 
 
 def test_forks_by_name_and_others_by_setting(cgroup, open_path):
-    watched = ("openresty", "tengine", "angie", "nginx-debug", "edge-1", "front")
+    watched = ("openresty", "tengine", "angie", "nginx-debug", "edge-1", "front", "linked")
     exporter = shutil.copy("/bin/sleep", open_path / "nginx-exporter")
     cgroup.popen([exporter, "600"])
-    settings = {"nginx.binaries": f"edge-*, {open_path}/sbin/front"}
+    (open_path / "current").symlink_to(nginx.install("1.22", open_path, "linked"))
+    settings = {"nginx.binaries": f"edge-*, {open_path}/sbin/front, {open_path}/current"}
     with Daemon(["nginx"], cgroup, settings) as sonde:
         for name in ("unlisted", *watched):
             with Nginx(cgroup, binary=nginx.install("1.22", open_path, name), workers=1) as site:
