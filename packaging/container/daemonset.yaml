@@ -62,7 +62,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [BPF, PERFMON, SYS_ADMIN, SYS_PTRACE, DAC_READ_SEARCH]
+              add: [BPF, PERFMON, SYS_ADMIN, SYS_PTRACE, DAC_READ_SEARCH, LEASE]
             # The default profiles keep a container out of other processes' /proc entries.
             appArmorProfile: {type: Unconfined}
             seLinuxOptions: {type: spc_t}

@@ -207,7 +207,7 @@ static bool nginx_on_event(struct probe *probe, const void *data, size_t size)
 
 const struct probe_set nginx_set = {
 	.name = "nginx",
-	.summary = "How long do nginx's requests take, by server, location and status?",
+	.summary = "how long nginx requests take, by server, location and status",
 	.settings = settings_table,
 	.trace_options = trace_options,
 	.settings_size = sizeof(struct nginx_settings),

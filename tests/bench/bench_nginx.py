@@ -36,7 +36,8 @@ class Variant:
     def __init__(self, stack, version):
         self.cgroup = stack.enter_context(Cgroup())
         self.sites = [
-            stack.enter_context(nginx.Nginx(self.cgroup, version, workers=1, log=False)) for _ in range(COPIES)
+            stack.enter_context(nginx.Nginx(self.cgroup, version, workers=1, log=False))
+            for _ in range(COPIES)
         ]
         self.workers = [site.workers().pop() for site in self.sites]
         self.connections = [stack.enter_context(site.connect()) for site in self.sites]
@@ -58,7 +59,9 @@ def start_bpftrace(stack, variant):
     """It reaches only the variant's private binaries."""
     script = "".join(HISTOGRAM.replace("BINARY", str(site.binary)) for site in variant.sites)
     process = subprocess.Popen(
-        pairing.pinned(pairing.OTHER_CPU, ["bpftrace", "-e", script + 'interval:ms:500 { printf("on\\n"); }']),
+        pairing.pinned(
+            pairing.OTHER_CPU, ["bpftrace", "-e", script + 'interval:ms:500 { printf("on\\n"); }']
+        ),
         stdout=subprocess.PIPE,
         stderr=subprocess.DEVNULL,
         text=True,
@@ -105,7 +108,12 @@ def own_cost():
         began = time.monotonic()
         while not sonde.metrics().total(nginx.REQUESTS):
             site.get("/ok")
-        pairing.report("from a new nginx's first worker to its first counted request", time.monotonic() - began, "s", at_most=1)
+        pairing.report(
+            "from a new nginx's first worker to its first counted request",
+            time.monotonic() - began,
+            "s",
+            at_most=1,
+        )
 
         os.sched_setaffinity(site.workers().pop(), {pairing.WORK_CPU})
         time.sleep(2)  # for the search that follows a start

@@ -57,7 +57,9 @@ class Container:
             steps += [["mkdir", "-p", f"{root}{volume}"], ["mount", "--rbind", volume, f"{root}{volume}"]]
         steps += [["cd", root], ["pivot_root", ".", "old"], ["exec", *argv]]
         script = " && ".join(shlex.join(map(str, step)) for step in steps)
-        self.process = self.cgroup.popen(["unshare", "--mount", "--pid", "--fork", "sh", "-c", script], **popen)
+        self.process = self.cgroup.popen(
+            ["unshare", "--mount", "--pid", "--fork", "sh", "-c", script], **popen
+        )
 
     def init_pid(self):
         """The host's number for its PID 1."""

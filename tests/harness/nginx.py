@@ -205,7 +205,9 @@ class Nginx:
         self._write_site(**options)
         arguments = ["-p", self.dir, "-c", self.dir / "nginx.conf", "-e", self.dir / "error.log"]
         if image:
-            self.container = Container(image, cgroup, ["/usr/sbin/nginx", *arguments], volumes=[self.dir], stderr=subprocess.DEVNULL)
+            self.container = Container(
+                image, cgroup, ["/usr/sbin/nginx", *arguments], volumes=[self.dir], stderr=subprocess.DEVNULL
+            )
         else:
             self.binary = binary or install(version, self.dir)
             self.process = cgroup.popen([*launcher, self.binary, *arguments], stderr=subprocess.DEVNULL)

@@ -16,6 +16,7 @@ NUMBERS = {
     "CAP_DAC_READ_SEARCH": 2,
     "CAP_SYS_PTRACE": 19,
     "CAP_SYS_ADMIN": 21,
+    "CAP_LEASE": 28,
     "CAP_PERFMON": 38,
     "CAP_BPF": 39,
 }

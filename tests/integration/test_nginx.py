@@ -66,11 +66,13 @@ def curl(*arguments):
     return subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
 
 
-def timing_faults(sites, trace, tag):
+def timing_faults(sites, trace, tag, rounding):
     """Makes slow requests, and describes each whose duration is out of bounds."""
     clients = []
     for number, site in enumerate(sites):
-        streams = [f"https://127.0.0.1:{site.tls_port}/sleep/{ms}/{tag}/{number}" for ms in (300, 150, 50, 450)]
+        streams = [
+            f"https://127.0.0.1:{site.tls_port}/sleep/{ms}/{tag}/{number}" for ms in (300, 150, 50, 450)
+        ]
         (site.dir / f"www/download-{tag}-{number}").hardlink_to(site.dir / "www/download")
         clients += [
             curl("-o", "/dev/null", f"{site.url}/sleep/200/{tag}/{number}"),
@@ -91,16 +93,16 @@ def timing_faults(sites, trace, tag):
 
     ours, theirs = wait_until(traced), wait_until(logged)
     assert all(theirs[uri] >= (2 if "download" in uri else 0.049) for uri in totals)
-    rounding = 0 if any(round(seconds, 3) != seconds for seconds in ours.values()) else 0.001
-    return [
-        f"{uri}: sonde {ours[uri]}, nginx {theirs[uri]}, curl {total}"
+    return {
+        uri.replace(tag, ""): f"sonde {ours[uri]}, nginx {theirs[uri]}, curl {total}"
         for uri, total in totals.items()
         if abs(ours[uri] - theirs[uri]) > max(0.002, theirs[uri] / 100) or ours[uri] > float(total) + rounding
-    ]
+    }
 
 
 @pytest.mark.parametrize("resolution", RESOLUTIONS)
 def test_durations_agree_with_request_time_and_curl(cgroup, open_path, resolution):
+    rounding = 0.001 if resolution == "millisecond" else 0  # $request_time itself can be that far over
     with (
         Nginx(cgroup, "1.22") as old,
         Nginx(cgroup, "1.31") as new,
@@ -109,10 +111,11 @@ def test_durations_agree_with_request_time_and_curl(cgroup, open_path, resolutio
     ):
         # A worker that is preempted as it finishes has a stale clock, and ends after its client. That is
         # chance; a wrong duration would be wrong every time.
-        for attempt in range(5):
-            if not (faults := timing_faults([old, new, contained], trace, attempt)):
-                break
-        assert faults == []
+        faults = timing_faults([old, new, contained], trace, "first", rounding)
+        for attempt in range(4):
+            again = faults and timing_faults([old, new, contained], trace, f"again{attempt}", rounding)
+            faults = {request: f"{faults[request]}; {again[request]}" for request in faults.keys() & again}
+        assert faults == {}
 
 
 @pytest.mark.parametrize("resolution", RESOLUTIONS)
@@ -151,7 +154,9 @@ def test_requests_that_go_wrong_are_counted_as_logged(cgroup, version, resolutio
             assert metrics.by(REQUESTS, "status", location="/sleep") == {"200": 2, "499": 1}
             assert metrics.lost("nginx") == {}
             # Those in flight at attach are timed from their real start.
-            held = sum(line.seconds for line in site.log() if (line.location, line.status) == ("/sleep", "200"))
+            held = sum(
+                line.seconds for line in site.log() if (line.location, line.status) == ("/sleep", "200")
+            )
             total = metrics.total(f"{DURATION}_sum", location="/sleep", status_class="2xx")
             assert total == pytest.approx(held, abs=1e-6)
 
@@ -196,7 +201,9 @@ def test_random_requests_add_no_series(cgroup):
         metrics = assert_matches_log(sonde, site)
         assert metrics.total(REQUESTS) == 10000
         assert metrics.by(REQUESTS, "server", "location", "method").keys() == {
-            ("shop.example", location, method) for location in ("/", "/ok", "/dead") for method in ("GET", "other")
+            ("shop.example", location, method)
+            for location in ("/", "/ok", "/dead")
+            for method in ("GET", "other")
         }
         assert len(metrics.find(REQUESTS)) == 6
         assert len(metrics.find(f"{DURATION}_count")) == 3

@@ -214,7 +214,10 @@ def test_nginx_started_through_the_dynamic_loader(cgroup):
 def test_without_a_layout_there_is_still_latency(cgroup, open_path, resolution):
     binary = nginx.install("1.22", open_path)
     hide(binary, "sent_http_cache_control")
-    with Nginx(cgroup, binary=binary) as site, Daemon(["nginx"], cgroup, {"nginx.resolution": resolution}) as sonde:
+    with (
+        Nginx(cgroup, binary=binary) as site,
+        Daemon(["nginx"], cgroup, {"nginx.resolution": resolution}) as sonde,
+    ):
         began = time.monotonic()
         site.get("/sleep/200", "/dead")
         nginx.h2load(site, "tls", 1, paths=["/ok"], clients=1).wait()
@@ -263,12 +266,18 @@ def test_a_missing_symbol_is_named(cgroup, open_path):
     no_end, no_start = nginx.install("1.22", open_path), nginx.install("1.22", open_path, "angie")
     hide(no_end, END)
     hide(no_start, START)
-    with Nginx(cgroup, binary=no_end), Nginx(cgroup, binary=no_start) as site, Daemon(["nginx"], cgroup) as sonde:
+    with (
+        Nginx(cgroup, binary=no_end),
+        Nginx(cgroup, binary=no_start) as site,
+        Daemon(["nginx"], cgroup) as sonde,
+    ):
         wait_for_targets(sonde, 1, failed=1)
         nginx.every_route(site)
         assert assert_matches_log(sonde, site).total("sonde_probe_set_up", set="nginx") == 1
         for report in (sonde.log, doctor(cgroup)):
-            assert re.search(rf"{no_end}.*cannot find {END} in \.dynsym, \.symtab or a separate debug", report)
+            assert re.search(
+                rf"{no_end}.*cannot find {END} in \.dynsym, \.symtab or a separate debug", report
+            )
             assert re.search(rf"{no_start}.*millisecond resolution.*need {START}", report)
 
 

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import time
 
 from harness import nginx
 from harness.nginx import DURATION, Nginx, assert_matches_log, counted, wait_for_targets
@@ -27,7 +28,9 @@ def test_containers_of_one_image_equal_their_logs(cgroup, open_path):
         second.get("/sleep/200", *nginx.PATHS)
         metrics = assert_matches_log(sonde, first, second)
         assert counted(metrics, container_id=second.container.id) == second.counts()
-        assert metrics.total(f"{DURATION}_sum", location="/sleep") >= max(0.2, second.log()[0].seconds - 0.0011)
+        assert metrics.total(f"{DURATION}_sum", location="/sleep") >= max(
+            0.2, second.log()[0].seconds - 0.0011
+        )
 
         with Trace("nginx", "--cgroup", cgroup, "--json", "-o", "nginx.resolution=millisecond") as trace:
             first.get("/dead?x", method="POST")
@@ -40,3 +43,17 @@ def test_containers_of_one_image_equal_their_logs(cgroup, open_path):
         os.kill(second.workers().pop(), signal.SIGKILL)
         wait_until(lambda: sonde.metrics().lost("nginx") == {"unmatched": len(held)}, "the sweep")
         wait_for_targets(sonde, 1)
+
+
+def test_a_step_of_the_clock_is_not_latency(cgroup):
+    with Nginx(cgroup, "1.26", workers=1) as site, Daemon(["nginx"], cgroup) as sonde:
+        wall, began = time.time(), time.monotonic()
+        (connection,) = site.hold(1)
+        time.clock_settime(time.CLOCK_REALTIME, wall + 86400)
+        try:
+            site.backend.release.set()
+            connection.makefile("rb").read()
+        finally:
+            time.clock_settime(time.CLOCK_REALTIME, wall + time.monotonic() - began)
+        assert site.log()[0].seconds > 86000
+        assert 0 < sonde.metrics().total(f"{DURATION}_sum") < time.monotonic() - began
