@@ -63,9 +63,9 @@ int BPF_PROG(nginx_exec, struct task_struct *task)
 
 /* Loaded only under a scope. The mover is some other task, so the search that follows applies the scope. */
 SEC("tp_btf/cgroup_attach_task")
-int BPF_PROG(nginx_moved, void *cgroup, const char *path, struct task_struct *task)
+int nginx_moved(const __u64 *arguments)
 {
-	announce_program(task);
+	announce_program((struct task_struct *)arguments[2]); /* after the cgroup and its path */
 	return 0;
 }
 

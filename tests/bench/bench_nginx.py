@@ -10,7 +10,6 @@ import subprocess
 import time
 
 import pairing
-
 from harness import nginx
 from harness.cgroup import Cgroup
 from harness.sonde import Daemon
@@ -18,7 +17,7 @@ from harness.sonde import Daemon
 COPIES = 4
 REQUESTS_PER_BURST = 40
 ROUNDS = 301
-# One call of ngx_http_finalize_request: the best case for bpftrace, which a redirect or a proxy makes pay more.
+# One call of ngx_http_finalize_request: bpftrace's best case, as a redirect or a proxy makes more.
 REQUEST = b"GET /ok HTTP/1.1\r\nHost: shop.example\r\n\r\n"
 
 HISTOGRAM = """
