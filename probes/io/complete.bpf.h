@@ -132,7 +132,7 @@ static __always_inline void take_flight(int slot, struct work *work, __u32 bytes
 	}
 	work->cursor.vector = flight->first_vector;
 	work->cursor.offset = flight->first_offset;
-	work->cursor.skip = (work->sector - flight->sector) << SECTOR_SHIFT;
+	work->cursor.skip = flight->first_skip + ((work->sector - flight->sector) << SECTOR_SHIFT);
 	work->cursor.left = bytes;
 }
 
@@ -246,6 +246,24 @@ static __always_inline bool begin(struct work *work, struct gendisk *disk, __u32
 	return status || !sonde.filter.failures_only;
 }
 
+static __always_inline void take_all_of_flight(int slot, struct work *work, __u32 flags)
+{
+	work->event.header.op = classify(flags, work->flight.size);
+	work->sector = work->flight.sector;
+	work->left = work->flight.size;
+	take_flight(slot, work, work->flight.size);
+}
+
+/* Reports work->flight as it is submitted, with no duration, since its completion will not be seen. */
+static __always_inline void report_now(int slot, struct work *work, struct gendisk *disk, __u32 flags)
+{
+	work->muted = !begin(work, disk, 0, 0);
+	work->event.header.flags |= IO_ENDS_REQUEST;
+	work->flight.start_ns = 0;
+	take_all_of_flight(slot, work, flags);
+	finish(slot, work);
+}
+
 /* Reports the whole of a bio that is in the table, and removes it. Returns whether it was there. */
 __noinline int take_whole(int slot, __u64 key, __u32 flags)
 {
@@ -256,10 +274,7 @@ __noinline int take_whole(int slot, __u64 key, __u32 flags)
 		return 0;
 	work->flight = *flight;
 	flight_forget(key, &work->flight);
-	work->event.header.op = classify(flags, work->flight.size);
-	work->sector = work->flight.sector;
-	work->left = work->flight.size;
-	take_flight(slot, work, work->flight.size);
+	take_all_of_flight(slot, work, flags);
 	return 1;
 }
 

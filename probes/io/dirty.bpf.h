@@ -24,8 +24,9 @@ struct dirty_file {
 	__u32 first; /* the origin of the folios that have no mark */
 	__u32 last;  /* the latest writer, be it through O_DIRECT */
 	__u32 epoch; /* 0 while there is one writer; marks of another epoch are void */
-	__u32 shortcuts;
-	__u64 stamp; /* the current_stamp() of `first` while it is the only writer, or 0 */
+	__u16 shortcuts;
+	__u16 journalled; /* it is a device, dirtied by a commit */
+	__u64 stamp;	  /* the current_stamp() of `first` while it is the only writer, or 0 */
 };
 
 struct range_key {
@@ -252,7 +253,9 @@ __noinline int note_dirtier(__u64 mapping, __u64 page, __u32 origin, int was_cle
 		/* A checkpoint writes blocks without starting writeback, and only a mark tells them apart. */
 		file->first = by_journal ? ORIGIN_UNKNOWN : origin;
 		file->epoch = 0;
+		file->journalled = false;
 	}
+	file->journalled |= by_journal;
 	if (!file->epoch && file->first == origin)
 		return 0;
 	if (!file->epoch)

@@ -4,8 +4,8 @@
 #include "probes/io/dirty.bpf.h"
 
 /* The flags of an io_flight. */
-#define FLIGHT_CACHED 1	  /* it writes the page cache, so its origin is whoever dirtied that */
-#define FLIGHT_MIXED 2	  /* and that differs from folio to folio */
+#define FLIGHT_MIXED 1	  /* it writes folios that have different dirtiers or files */
+#define FLIGHT_COPY 2	  /* its pages are an encrypted copy of those folios */
 #define FLIGHT_ALIASED 4  /* it is also kept under its vectors, for its clones to find */
 #define FLIGHT_DEFERRED 8 /* its data is written, and a flush is still to come */
 

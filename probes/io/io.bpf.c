@@ -8,6 +8,6 @@
  *
  * Each of those says where it is blind. What cannot be traced is reported as unknown, with its bytes.
  */
-#include "probes/io/complete.bpf.h"
+
 #include "probes/io/peer.bpf.h"
 #include "probes/io/submit.bpf.h"

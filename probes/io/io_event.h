@@ -131,14 +131,15 @@ struct io_flight {
 	__u64 vectors; /* bi_io_vec, which the bio's splits and clones share */
 	__u64 sector;
 	__u64 file;
-	__u64 first_vector; /* with `first_offset`, where its pages start */
+	/* Its folios start `first_skip` bytes after this offset in this vector. */
+	__u64 first_vector;
 	__u32 first_offset;
+	__u32 first_skip;
 	__u32 size;
 	__u32 remaining;
 	__u32 origin;
 	__u32 caller; /* the process whose call started it on the top device, or 0 */
+	char submitter[COMM_SIZE];
 	__u8 cause;
 	__u8 flags;
-	__u16 reserved;
-	char submitter[COMM_SIZE];
 };

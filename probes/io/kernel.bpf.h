@@ -59,7 +59,11 @@ struct bio {
 	struct block_device *bi_bdev;
 	struct gendisk *bi_disk; /* until 5.12 */
 	unsigned int bi_opf;
+	unsigned short bi_flags;
 	__u8 bi_status;
+	struct {
+		int counter;
+	} __bi_remaining, __bi_cnt;
 	struct bvec_iter bi_iter;
 	void *bi_private;
 	struct bio_vec *bi_io_vec;
@@ -190,6 +194,8 @@ enum req_flag_bits {
 #define REQ_IDLE (1U << 15)
 #define REQ_PREFLUSH (1U << 18)
 #define REQ_SWAP (1U << bpf_core_enum_value(enum req_flag_bits, __REQ_SWAP))
+#define BIO_CLONED (1U << 1)
+#define BIO_CHAIN_5_10 (1U << 5)
 #define BLK_STS_AGAIN 12
 #define SECTOR_SHIFT 9
 
@@ -325,6 +331,18 @@ static __always_inline __u32 request_partition(struct request *request)
 static __always_inline bool disk_takes_bios(struct gendisk *disk)
 {
 	return !disk->queue->mq_ops;
+}
+
+/*
+ * Whether the kernel will not trace this bio's completion: on 5.10, that of one chained to another. Its
+ * bi_end_io would tell for certain, but only by an address that we do not have.
+ */
+static __always_inline bool bio_ends_unseen(struct bio *bio)
+{
+	struct bio *next = bio->bi_private;
+
+	return bpf_core_field_exists(bio->bi_disk) && BPF_CORE_READ(next, bi_flags) & BIO_CHAIN_5_10 &&
+	       BPF_CORE_READ(next, __bi_remaining.counter) == 2 && BPF_CORE_READ(next, __bi_cnt.counter) == 1;
 }
 
 /* ---- Page cache ---- */

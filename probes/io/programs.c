@@ -294,7 +294,8 @@ void io_programs_sweep(struct probe *probe, struct io_programs *programs, uint64
 		key = next;
 		more = bpf_map_get_next_key(table, &key, &next) == 0;
 		if (bpf_map_lookup_elem(table, &key, &flight) == 0 &&
-		    flight.start_ns + FLIGHT_LIFE_NS < now_ns && bpf_map_delete_elem(table, &key) == 0)
+		    flight.start_ns + FLIGHT_LIFE_NS < now_ns && bpf_map_delete_elem(table, &key) == 0 &&
+		    key != flight.vectors)
 			probe_count_lost(probe, LOSS_UNMATCHED, 1);
 	}
 }

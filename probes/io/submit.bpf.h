@@ -7,11 +7,12 @@
  */
 #pragma once
 
-#include "probes/io/flight.bpf.h"
+#include "probes/io/complete.bpf.h"
 #include "probes/io/journal.bpf.h"
 
 #define DM_CRYPT_BASE_BIO 8 /* offsetof(struct dm_crypt_io, base_bio) */
 #define CACHE_LINE 64
+#define BIO_MAX_VECS 256
 
 /* Until a stacked device is used, no bio has a parent to look for. */
 bool seen_stacked;
@@ -47,7 +48,6 @@ static __always_inline void charge_dirtiers(int slot, struct work *work)
 {
 	work->flight.origin = work->cursor.origin;
 	work->flight.file = work->cursor.file;
-	work->flight.flags |= FLIGHT_CACHED;
 	if (compare_dirtiers(slot))
 		work->flight.flags |= FLIGHT_MIXED;
 }
@@ -61,37 +61,68 @@ static __always_inline struct io_flight *flight_with_vectors(__u64 vectors, __u6
 	return flight && flight->vectors == vectors && flight->disk != other_than_disk ? flight : NULL;
 }
 
+/* How many bytes of its vectors lie before a clone. */
+__noinline __u32 bytes_before(__u64 address)
+{
+	struct bio *bio = (struct bio *)address;
+	struct bio_vec *vector = BPF_CORE_READ(bio, bi_io_vec);
+	struct cursor cursor;
+
+	cursor_start(&cursor, bio);
+	for (int i = 0; i < BIO_MAX_VECS && (__u64)vector < cursor.vector; i++) {
+		cursor.offset += BPF_CORE_READ(vector, bv_len);
+		vector = (void *)vector + bpf_core_type_size(struct bio_vec);
+	}
+	return cursor.offset;
+}
+
+/* Points a flight at its part of the folios of a mixed bio, of which `clone` is a clone. */
+static __always_inline void inherit_folios(struct work *work, const struct io_flight *above, __u64 clone)
+{
+	struct io_flight *flight = &work->flight;
+
+	flight->flags |= above->flags & (FLIGHT_MIXED | FLIGHT_COPY);
+	if (above->flags & FLIGHT_COPY) {
+		flight->first_vector = above->first_vector;
+		flight->first_offset = above->first_offset;
+		flight->first_skip = above->first_skip + bytes_before(clone);
+	} else {
+		cursor_start(&work->cursor, (struct bio *)clone);
+		flight->first_vector = work->cursor.vector;
+		flight->first_offset = work->cursor.offset;
+	}
+}
+
 /* Takes the origin from the bio on the device above, if there is one. */
-__noinline int inherit(int slot, __u64 bio)
+__noinline int inherit(int slot, __u64 clone)
 {
 	struct work *work = io_work_at(slot);
-	struct io_flight *above;
-	bool cached;
+	struct io_flight *above, *flight;
 
 	if (!work)
 		return 0;
-	above = flight_with_vectors(work->flight.vectors, work->flight.disk);
-	if (above) {
-		/* The vectors have their alias already. */
-		work->flight.flags &= ~FLIGHT_ALIASED;
-	} else {
-		/* dm-crypt writes from pages of its own. Any other bi_private leads to no bio in flight. */
-		bio = word_at((__u64)BPF_CORE_READ((struct bio *)bio, bi_private) + DM_CRYPT_BASE_BIO);
-		above = flight_with_vectors((__u64)BPF_CORE_READ((struct bio *)bio, bi_io_vec),
-					    work->flight.disk);
+	flight = &work->flight;
+	if (BPF_CORE_READ((struct bio *)clone, bi_flags) & BIO_CLONED) {
+		above = flight_with_vectors(flight->vectors, flight->disk);
 		if (!above)
 			return 0;
+		/* The vectors have their alias already. */
+		flight->flags &= ~FLIGHT_ALIASED;
+	} else {
+		/* dm-crypt writes from pages of its own. Any other bi_private leads to no bio in flight. */
+		clone = word_at((__u64)BPF_CORE_READ((struct bio *)clone, bi_private) + DM_CRYPT_BASE_BIO);
+		above = flight_with_vectors((__u64)BPF_CORE_READ((struct bio *)clone, bi_io_vec),
+					    flight->disk);
+		if (!above)
+			return 0;
+		flight->flags |= FLIGHT_COPY;
 	}
-	work->flight.origin = above->origin;
-	work->flight.file = above->file;
-	work->flight.cause = above->cause;
-	work->flight.caller = above->caller;
-	cached = above->flags & FLIGHT_CACHED;
-	/* This may be any part of the bio above. */
-	if (cached && above->flags & FLIGHT_MIXED) {
-		first_folio(slot, work, bio);
-		charge_dirtiers(slot, work);
-	}
+	flight->origin = above->origin;
+	flight->file = above->file;
+	flight->cause = above->cause;
+	flight->caller = above->caller;
+	if (above->flags & FLIGHT_MIXED)
+		inherit_folios(work, above, clone);
 	return 1;
 }
 
@@ -208,7 +239,11 @@ __noinline int charge_dirtied(int slot, __u64 bio, __u32 flags)
 	if (role && role->kind == ROLE_COMMITTER && (!written_back || inode_is_device(inode)))
 		return 0;
 	if (written_back || (inode && flags & REQ_META && work->cursor.flags & PAGE_FLAG(dirty))) {
-		work->flight.cause = flags & REQ_META ? IO_METADATA : IO_WRITEBACK;
+		const struct dirty_file *file = bpf_map_lookup_elem(&io_files, &work->cursor.mapping);
+
+		/* ext4 does not flag all of its blocks. */
+		work->flight.cause =
+			flags & REQ_META || (file && file->journalled) ? IO_METADATA : IO_WRITEBACK;
 		charge_dirtiers(slot, work);
 		return 1;
 	}
@@ -259,6 +294,12 @@ static __always_inline void charge(void *ctx, int slot, struct work *work, struc
 		flight->file = name_own_io(slot, address, flags);
 }
 
+static __always_inline void flight_keep(__u64 key, const struct io_flight *flight)
+{
+	if (bpf_map_update_elem(&io_flights, &key, flight, BPF_ANY))
+		sonde_lose(LOSS_MAP_FULL);
+}
+
 static __always_inline int on_queue(void *ctx, struct bio *bio, __u64 address)
 {
 	struct gendisk *disk = bio_disk(bio);
@@ -291,10 +332,12 @@ static __always_inline int on_queue(void *ctx, struct bio *bio, __u64 address)
 	charge(ctx, slot, work, bio, address);
 
 	flight->start_ns = bpf_ktime_get_ns();
-	if (bpf_map_update_elem(&io_flights, &address, flight, BPF_ANY) ||
-	    (flight->flags & FLIGHT_ALIASED &&
-	     bpf_map_update_elem(&io_flights, &flight->vectors, flight, BPF_ANY)))
-		sonde_lose(LOSS_MAP_FULL);
+	if (flight->flags & FLIGHT_ALIASED)
+		flight_keep(flight->vectors, flight);
+	if (disk_takes_bios(disk) && bio_ends_unseen(bio))
+		report_now(slot, work, disk, bio->bi_opf);
+	else
+		flight_keep(address, flight);
 	io_work_release(slot);
 	return 0;
 }

@@ -77,7 +77,7 @@ def load_module(sonde, name):
 
 @contextlib.contextmanager
 def mapped(name, table):
-    run("dmsetup", "create", "--noudevsync", name, "--table", table)
+    run("dmsetup", "create", "--noudevsync", name, input=table)
     try:
         run("dmsetup", "mknodes")
         yield mapper_disk(name)
@@ -104,7 +104,7 @@ def test_a_filesystem_that_loads_after_sonde(sonde, trace, filesystem):
             disk.sync()
             diskwork("reader", "read", disk / "old", MIB, "-b", 64 * KIB)
             diskwork("direct", "write", disk / "old", MIB, "-b", MIB, "-d")
-            diskwork("busy", "churn", disk.mountpoint, 20 * 4 * KIB, "-f")
+            diskwork("busy", "churn", disk.mountpoint, 32 * 4 * KIB, "-f")
             directory = disk.mountpoint
             disk.unmount()
         records = records_of(trace, disk)
@@ -155,6 +155,21 @@ def test_dm_crypt_on_lvm_names_the_writer_on_every_layer(sonde):
             BYTES, "comm", cause="journal", device=secret.name
         )
     assert metrics.total(BYTES, cause="journal", device=secret.name) > 0
+
+
+def test_chained_and_split_bios_count_once_on_a_stacked_device(sonde):
+    run("modprobe", "dm-crypt")
+    with LoopDisk(size=32 * MIB) as bottom:
+        halves = "\n".join(f"{at} 16384 linear {bottom.path} {16384 - at}" for at in (0, 16384))
+        with mapped("linear", halves) as linear, as_diskstats(sonde, bottom, linear):
+            # Larger than a bio, and across both targets.
+            diskwork("across", "write", linear.path, 4 * MIB, "-b", 4 * MIB, "-o", 6 * MIB + 4 * KIB, "-d")
+        # dm-crypt cannot zero a range, so the kernel sends it a chain of writes.
+        key = os.urandom(32).hex()
+        table = f"0 32768 crypt aes-xts-plain64 {key} 0 {bottom.path} 0"
+        with mapped("zeroed", table) as zeroed, as_diskstats(sonde, bottom, zeroed):
+            run("blkdiscard", "--zeroout", "--length", 3 * MIB, zeroed.path)
+    assert data_written(sonde.metrics(), device=bottom.name) == {"across": 4 * MIB, "blkdiscard": 3 * MIB}
 
 
 def test_the_errors_of_failing_devices_are_counted(sonde):
