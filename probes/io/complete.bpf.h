@@ -157,12 +157,46 @@ __noinline int take_stray(int slot, __u64 address, __u32 bytes)
 	return 0;
 }
 
+/* Takes a request's bio, or as much of it as has completed. */
+__noinline int take_bio(int slot, __u64 vectors, __u64 sector, __u32 bytes)
+{
+	struct work *work = io_work_at(slot);
+	struct io_flight *flight;
+	struct bio *bio;
+	__u64 key;
+
+	if (!work)
+		return 0;
+	key = work->bio;
+	bio = (struct bio *)key;
+	work->sector = sector;
+	if (bytes < work->left)
+		work->bio = (__u64)BPF_CORE_READ(bio, bi_next);
+	else
+		bytes = work->left;
+
+	flight = flight_holding(key, vectors, work->disk, sector);
+	if (!flight) {
+		/* The front of a split is never queued. It is chained to the bio that was. */
+		key = (__u64)BPF_CORE_READ(bio, bi_private);
+		flight = flight_holding(key, vectors, work->disk, sector);
+	}
+	if (!flight)
+		return take_stray(slot, (__u64)bio, bytes);
+	work->flight = *flight;
+	/* The parts of a split can complete on several CPUs at once. */
+	if (bytes != flight->size)
+		__sync_fetch_and_add(&flight->remaining, -bytes);
+	if (bytes == flight->size || *(volatile __s32 *)&flight->remaining <= 0)
+		flight_forget(key, &work->flight);
+	take_flight(slot, work, bytes);
+	return 0;
+}
+
 /* Takes the next folio of a mixed bio, or else the next bio of the request. */
 __noinline int next_piece(int slot)
 {
 	struct work *work = io_work_at(slot);
-	struct io_flight *flight;
-	__u64 key, vectors;
 	struct bio *bio;
 	__u32 bytes;
 
@@ -174,37 +208,12 @@ __noinline int next_piece(int slot)
 			add_to_piece(slot, bytes, work->cursor.origin, work->cursor.file);
 		return 1;
 	}
-	if (!work->bio)
+	bio = (struct bio *)work->bio;
+	if (!bio)
 		return 0;
-
-	key = work->bio;
-	bio = (struct bio *)key;
-	vectors = (__u64)BPF_CORE_READ(bio, bi_io_vec);
-	bytes = BPF_CORE_READ(bio, bi_iter.bi_size);
-	work->sector = BPF_CORE_READ(bio, bi_iter.bi_sector);
-	if (bytes < work->left)
-		work->bio = (__u64)BPF_CORE_READ(bio, bi_next);
-	else
-		bytes = work->left;
-
-	flight = flight_holding(key, vectors, work->disk, work->sector);
-	if (!flight) {
-		/* The front of a split is never queued. It is chained to the bio that was. */
-		key = (__u64)BPF_CORE_READ(bio, bi_private);
-		flight = flight_holding(key, vectors, work->disk, work->sector);
-	}
-	if (!flight) {
-		take_stray(slot, (__u64)bio, bytes);
-		return 1;
-	}
-	work->flight = *flight;
-	/* The parts of a split can complete on several CPUs at once. */
-	if (bytes != flight->size)
-		__sync_fetch_and_add(&flight->remaining, -bytes);
-	if (bytes == flight->size || *(volatile __s32 *)&flight->remaining <= 0)
-		flight_forget(key, &work->flight);
-	take_flight(slot, work, bytes);
-	return work->left != 0;
+	take_bio(slot, (__u64)BPF_CORE_READ(bio, bi_io_vec), BPF_CORE_READ(bio, bi_iter.bi_sector),
+		 BPF_CORE_READ(bio, bi_iter.bi_size));
+	return 1;
 }
 DEFINE_LOOP(take_pieces, next_piece, 128)
 
@@ -295,7 +304,7 @@ static __always_inline bool defer(__u64 key, __u32 bytes, int status)
 /* A request with no bytes: a flush, a zone command, or the second completion of a write. */
 static __always_inline void take_empty(int slot, struct work *work, struct bio *bio)
 {
-	__u64 key = *(volatile __u64 *)&work->bio;
+	__u64 key = address_of(work, bio);
 	struct io_flight *flight = bpf_map_lookup_elem(&io_flights, &key);
 
 	work->bio = 0;
@@ -334,7 +343,11 @@ int BPF_PROG(io_request_done, struct request *request, int status, __u32 bytes)
 	work->event.header.op = classify(bio->bi_opf, bytes);
 	if (bytes >= request->__data_len)
 		work->event.header.flags |= IO_ENDS_REQUEST;
-	if (!bytes)
+	/* Most requests have one bio, and here its fields cost no helper calls. */
+	if (bytes)
+		take_bio(slot, address_of(work, bio->bi_io_vec), bio->bi_iter.bi_sector,
+			 bio->bi_iter.bi_size);
+	else
 		take_empty(slot, work, bio);
 	finish(slot, work);
 	io_work_release(slot);
@@ -346,7 +359,7 @@ SEC("tp_btf/block_bio_complete")
 int BPF_PROG(io_bio_done, struct request_queue *queue, struct bio *bio)
 {
 	struct gendisk *disk = bio_disk(bio);
-	__u64 key = ADDRESS_ARGUMENT(ctx, 1), parent = (__u64)bio->bi_private;
+	__u64 key, parent = (__u64)bio->bi_private;
 	bool stacked = disk_takes_bios(disk);
 	__u32 partition = 0;
 	struct work *work;
@@ -359,6 +372,7 @@ int BPF_PROG(io_bio_done, struct request_queue *queue, struct bio *bio)
 	if (!work)
 		return 0;
 
+	key = address_of(work, bio);
 	if (bpf_core_field_exists(bio->bi_bdev))
 		partition = bdev_partition(bio->bi_bdev);
 	/* "Would block" is no I/O: the caller asked not to wait, and submits it again. */

@@ -33,6 +33,7 @@ struct cursor {
 struct work {
 	struct io_flight flight;
 	struct cursor cursor;
+	__u64 address;
 	/* The rest is for completion. */
 	__u64 bio; /* the next one */
 	__u64 disk;
@@ -47,6 +48,15 @@ struct work {
 };
 
 SONDE_SCRATCH(io_work, struct work, 4)
+
+/* A global function takes no typed pointer, and the verifier forgets the type of one that was in a map. */
+static __always_inline __u64 address_of(struct work *work, const void *pointer)
+{
+	volatile __u64 *address = &work->address;
+
+	*address = (__u64)pointer;
+	return *address;
+}
 
 static __always_inline void cursor_start(struct cursor *cursor, struct bio *bio)
 {

@@ -224,8 +224,7 @@ static __always_inline __u64 word_at(__u64 address)
 	return word;
 }
 
-/* The verifier refuses arithmetic on a typed pointer, and lets go of its type only through a call or a map.
- */
+/* A tracepoint's argument as a number, which unlike a typed pointer can be passed to a global function. */
 #define ADDRESS_ARGUMENT(ctx, n) word_at((__u64)(ctx) + 8 * (n))
 
 static __always_inline __u64 mix(__u64 hash, __u64 word)

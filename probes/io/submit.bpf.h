@@ -300,7 +300,7 @@ static __always_inline void flight_keep(__u64 key, const struct io_flight *fligh
 		sonde_lose(LOSS_MAP_FULL);
 }
 
-static __always_inline int on_queue(void *ctx, struct bio *bio, __u64 address)
+static __always_inline int on_queue(void *ctx, struct bio *bio)
 {
 	struct gendisk *disk = bio_disk(bio);
 	struct io_flight *flight;
@@ -329,7 +329,7 @@ static __always_inline int on_queue(void *ctx, struct bio *bio, __u64 address)
 		flight->flags = FLIGHT_ALIASED;
 		seen_stacked = true;
 	}
-	charge(ctx, slot, work, bio, address);
+	charge(ctx, slot, work, bio, address_of(work, bio));
 
 	flight->start_ns = bpf_ktime_get_ns();
 	if (flight->flags & FLIGHT_ALIASED)
@@ -337,7 +337,7 @@ static __always_inline int on_queue(void *ctx, struct bio *bio, __u64 address)
 	if (disk_takes_bios(disk) && bio_ends_unseen(bio))
 		report_now(slot, work, disk, bio->bi_opf);
 	else
-		flight_keep(address, flight);
+		flight_keep((__u64)bio, flight);
 	io_work_release(slot);
 	return 0;
 }
@@ -345,12 +345,12 @@ static __always_inline int on_queue(void *ctx, struct bio *bio, __u64 address)
 SEC("tp_btf/block_bio_queue")
 int io_queue(__u64 *ctx)
 {
-	return on_queue(ctx, (struct bio *)ctx[0], ADDRESS_ARGUMENT(ctx, 0));
+	return on_queue(ctx, (struct bio *)ctx[0]);
 }
 
 /* Until 5.11 the queue came first. */
 SEC("tp_btf/block_bio_queue")
 int io_queue_5_10(__u64 *ctx)
 {
-	return on_queue(ctx, (struct bio *)ctx[1], ADDRESS_ARGUMENT(ctx, 1));
+	return on_queue(ctx, (struct bio *)ctx[1]);
 }

@@ -1,21 +1,22 @@
 """What the io set adds to a direct read and to a buffered write, beside libbpf-tools' biolatency."""
 
 import contextlib
+import functools
 import signal
 import statistics
 import subprocess
 import tempfile
 import time
 
-from pairing import OTHER_CPU, WORK_CPU, cpu_ns, heading, pinned, report, toggled
+from pairing import OTHER_CPU, WORK_CPU, cpu_ns, heading, paired, pinned, report, toggled
 
 from harness.diskload import OPERATIONS, cold_file
 from harness.disks import KIB, MIB, LoopDisk, run
 from harness.sonde import Daemon
 from harness.util import workload
 
-READS, WRITES = 200, 500
-CYCLES, BURSTS = 21, 5
+READS, WRITES = 100, 500
+ROUNDS, CYCLES, BURSTS = 401, 21, 5
 
 
 @contextlib.contextmanager
@@ -55,16 +56,30 @@ def nothing():
     yield
 
 
-def direct_reads(disk):
+def direct_reads():
+    """Both tracers run at once, each on a device of its own, so that their bursts can take turns."""
     heading("io: added to a 4 KiB direct read (ext4 on a loop device in memory)")
-    with bursts("read", cold_file(disk / "read", 4 * MIB), READS) as burst:
-        report("the read alone", statistics.median(burst() for _ in range(21)), "us")
-        report("noise floor", toggled(burst, nothing, CYCLES, BURSTS), "us")
-        peer = toggled(burst, lambda: biolatency(disk), CYCLES, BURSTS)
+    with contextlib.ExitStack() as stack:
+        disks = {name: stack.enter_context(LoopDisk("ext4")) for name in ("sonde", "peer", "none", "noise")}
+        readers = {
+            name: stack.enter_context(bursts("read", cold_file(disk / "read", MIB), READS))
+            for name, disk in disks.items()
+        }
+        with sonde(disks["sonde"]) as daemon, biolatency(disks["peer"]):
+            samples = paired(readers, ROUNDS)
+            assert daemon.metrics().total(OPERATIONS, comm="diskburst") >= ROUNDS * READS
+        peer = samples.added("peer", "none")
+        report("the read on a device that neither watches", samples.median("none"), "us")
+        report("noise floor", samples.added("noise", "none"), "us")
         report("biolatency", peer, "us")
-        report(
-            "sonde", toggled(burst, lambda: sonde(disk), CYCLES, BURSTS), "us", at_most=round(peer + 0.5, 3)
-        )
+        report("sonde", samples.added("sonde", "none"), "us", at_most=round(peer + 0.5, 3))
+
+        # That left out what each pays to find that a device is not its own. This has it all, and more noise.
+        reader, disk = readers["sonde"], disks["sonde"]
+        report("attached against detached: noise floor", toggled(reader, nothing, CYCLES, BURSTS), "us")
+        for name, tracer in (("biolatency", biolatency), ("sonde", sonde)):
+            attach = functools.partial(tracer, disk)
+            report(f"attached against detached: {name}", toggled(reader, attach, CYCLES, BURSTS), "us")
 
 
 def buffered_writes(disk, filesystem):
@@ -88,6 +103,7 @@ def buffered_writes(disk, filesystem):
 def own_cost(disk):
     heading("io: sonde's own CPU")
     disk.tune("nomerges", 2)
+    cold_file(disk / "read", 4 * MIB)
     load = [
         "fio",
         "--name=job",
@@ -109,8 +125,8 @@ def own_cost(disk):
 
 
 def main():
+    direct_reads()
     with LoopDisk("ext4") as disk:
-        direct_reads(disk)
         buffered_writes(disk, "ext4")
         own_cost(disk)
     with LoopDisk("xfs") as disk:
