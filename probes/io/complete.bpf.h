@@ -104,7 +104,7 @@ __noinline int add_to_piece(int slot, __u32 bytes, __u32 origin, __u64 file)
 /* An entry is left behind if its completion was skipped, and the address comes round again: so check it. */
 static __always_inline struct io_flight *flight_holding(__u64 key, __u64 vectors, __u64 disk, __u64 sector)
 {
-	struct io_flight *flight = bpf_map_lookup_elem(&io_flights, &key);
+	struct io_flight *flight = flight_find(key);
 
 	if (!flight || flight->vectors != vectors)
 		return NULL;
@@ -112,13 +112,6 @@ static __always_inline struct io_flight *flight_holding(__u64 key, __u64 vectors
 	if (flight->disk != disk)
 		return vectors && !(flight->flags & FLIGHT_MIXED) ? flight : NULL;
 	return sector - flight->sector <= flight->size >> SECTOR_SHIFT ? flight : NULL;
-}
-
-static __always_inline void flight_forget(__u64 key, const struct io_flight *flight)
-{
-	if (flight->flags & FLIGHT_ALIASED)
-		bpf_map_delete_elem(&io_flights, &flight->vectors);
-	bpf_map_delete_elem(&io_flights, &key);
 }
 
 /* Reports `bytes` of work->flight from work->sector on, or sets the cursor for next_piece() to do so. */
@@ -188,7 +181,7 @@ __noinline int take_bio(int slot, __u64 vectors, __u64 sector, __u32 bytes)
 	if (bytes != flight->size)
 		__sync_fetch_and_add(&flight->remaining, -bytes);
 	if (bytes == flight->size || *(volatile __s32 *)&flight->remaining <= 0)
-		flight_forget(key, &work->flight);
+		flight_forget(key, flight);
 	take_flight(slot, work, bytes);
 	return 0;
 }
@@ -276,13 +269,13 @@ static __always_inline void report_now(int slot, struct work *work, struct gendi
 /* Reports the whole of a bio that is in the table, and removes it. Returns whether it was there. */
 __noinline int take_whole(int slot, __u64 key, __u32 flags)
 {
-	struct io_flight *flight = bpf_map_lookup_elem(&io_flights, &key);
+	struct io_flight *flight = flight_find(key);
 	struct work *work = io_work_at(slot);
 
 	if (!work || !flight || flight->vectors != (__u64)BPF_CORE_READ((struct bio *)key, bi_io_vec))
 		return 0;
 	work->flight = *flight;
-	flight_forget(key, &work->flight);
+	flight_forget(key, flight);
 	take_all_of_flight(slot, work, flags);
 	return 1;
 }
@@ -293,7 +286,7 @@ __noinline int take_whole(int slot, __u64 key, __u32 flags)
  */
 static __always_inline bool defer(__u64 key, __u32 bytes, int status)
 {
-	struct io_flight *flight = bpf_map_lookup_elem(&io_flights, &key);
+	struct io_flight *flight = flight_find(key);
 
 	if (!flight || flight->size != bytes || status)
 		return false;
@@ -305,7 +298,7 @@ static __always_inline bool defer(__u64 key, __u32 bytes, int status)
 static __always_inline void take_empty(int slot, struct work *work, struct bio *bio)
 {
 	__u64 key = address_of(work, bio);
-	struct io_flight *flight = bpf_map_lookup_elem(&io_flights, &key);
+	struct io_flight *flight = flight_find(key);
 
 	work->bio = 0;
 	if (flight && (!flight->size || flight->flags & FLIGHT_DEFERRED) &&

@@ -17,6 +17,47 @@ struct {
 	__type(value, struct io_flight);
 } io_flights SEC(".maps");
 
+/*
+ * The kernel uses the same few bios over and over, and adding and deleting an entry costs more than all the
+ * rest. So while the table has few entries, that of a finished bio stays, with no disk, to be filled in
+ * again.
+ */
+__s64 flight_entries;
+
+static __always_inline struct io_flight *flight_find(__u64 key)
+{
+	struct io_flight *flight = bpf_map_lookup_elem(&io_flights, &key);
+
+	return flight && flight->disk ? flight : NULL;
+}
+
+static __always_inline void flight_keep(__u64 key, const struct io_flight *flight)
+{
+	struct io_flight *entry = bpf_map_lookup_elem(&io_flights, &key);
+
+	if (entry)
+		*entry = *flight;
+	else if (bpf_map_update_elem(&io_flights, &key, flight, BPF_ANY))
+		sonde_lose(LOSS_MAP_FULL);
+	else
+		__sync_fetch_and_add(&flight_entries, 1);
+}
+
+static __always_inline void flight_delete(__u64 key)
+{
+	if (!bpf_map_delete_elem(&io_flights, &key))
+		__sync_fetch_and_add(&flight_entries, -1);
+}
+
+static __always_inline void flight_forget(__u64 key, struct io_flight *entry)
+{
+	if (entry->flags & FLIGHT_ALIASED)
+		flight_delete(entry->vectors);
+	entry->disk = 0;
+	if (flight_entries > config.spare_flights)
+		flight_delete(key);
+}
+
 struct cursor {
 	__u64 vector;
 	__u32 offset; /* in the vector */

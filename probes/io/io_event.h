@@ -48,6 +48,7 @@ struct io_config {
 	__u32 stacks;
 	__u32 peers;
 	__u32 page_shift;
+	__u32 spare_flights;  /* how many entries of finished bios may stay */
 	__u32 flush_sequence; /* RQF_FLUSH_SEQ */
 };
 
@@ -127,7 +128,7 @@ struct io_stack_note {
 /* A bio between its submission and its completion. User space sweeps out those whose end was missed. */
 struct io_flight {
 	__u64 start_ns;
-	__u64 disk;
+	__u64 disk;    /* 0 once it has completed */
 	__u64 vectors; /* bi_io_vec, which the bio's splits and clones share */
 	__u64 sector;
 	__u64 file;

@@ -93,7 +93,8 @@ int io_ext4_done(struct bpf_raw_tracepoint_args *ctx)
 #define XFS_HALF_LIFE_NS 30000000000ULL
 #define XFS_BUFFERS_MAX 4096
 
-/* Who first changed each struct xfs_buf since it was last written. */
+/* Who last changed each struct xfs_buf. Not who first did: one can be freed unwritten, and its memory reused.
+ */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, XFS_BUFFERS_MAX);
@@ -144,17 +145,19 @@ SEC("raw_tp/xfs_trans_log_buf")
 int io_xfs_buffer(struct bpf_raw_tracepoint_args *ctx)
 {
 	__u64 buffer = word_at(ctx->args[0] + XFS_LOG_ITEM_SIZE);
-	__u32 origin;
+	__u32 origin, *kept;
 
 	if (in_kernel_thread() && !current_role())
 		return 0;
 	/* What was added there is a 32-bit count, which is never a kernel address. */
 	if ((__s64)buffer >= 0)
 		buffer = word_at(ctx->args[0] + XFS_LOG_ITEM_SIZE + 8);
-	if (bpf_map_lookup_elem(&io_xfs_buffers, &buffer))
-		return 0;
 	origin = acting_origin(note_stack(ctx));
-	bpf_map_update_elem(&io_xfs_buffers, &buffer, &origin, BPF_NOEXIST);
+	kept = bpf_map_lookup_elem(&io_xfs_buffers, &buffer);
+	if (kept)
+		*kept = origin;
+	else
+		bpf_map_update_elem(&io_xfs_buffers, &buffer, &origin, BPF_ANY);
 	return 0;
 }
 

@@ -12,6 +12,7 @@
 #include "probes/io/io.skel.h"
 
 #define REFRESH_NS (100 * NS_PER_MS)
+#define REFRESH_NS_MAX (900 * NS_PER_MS)
 #define SWEEP_NS (60 * NS_PER_S)
 /* Far beyond any driver's time-out. */
 #define FLIGHT_LIFE_NS (600 * NS_PER_S)
@@ -111,6 +112,7 @@ static int configure(struct probe *probe, struct io_config *config)
 	config->last_sector = last;
 	config->stacks = settings->stack;
 	config->peers = settings->peer;
+	config->spare_flights = settings->tracked_bios / 8;
 	config->page_shift = __builtin_ctzl(sysconf(_SC_PAGESIZE));
 	config->flush_sequence = 1U << flush_sequence_bit(probe_kernel_btf(probe));
 	return choose_devices(probe, config);
@@ -266,7 +268,10 @@ static void follow_devices(struct probe *probe, struct io_programs *programs)
 
 void io_programs_refresh(struct probe *probe, struct io_programs *programs, uint64_t now_ns)
 {
-	if (programs->refreshed_ns && now_ns < programs->refreshed_ns + REFRESH_NS)
+	/* Each named device costs some reading of sysfs. */
+	uint64_t interval = MIN(REFRESH_NS * MAX(programs->config.watch_count, 1), REFRESH_NS_MAX);
+
+	if (programs->refreshed_ns && now_ns < programs->refreshed_ns + interval)
 		return;
 	if (!programs->refreshed_ns && !programs->config.watch_count)
 		probe_set_target(probe, "block devices", true, "all are watched");
@@ -293,9 +298,12 @@ void io_programs_sweep(struct probe *probe, struct io_programs *programs, uint64
 
 		key = next;
 		more = bpf_map_get_next_key(table, &key, &next) == 0;
-		if (bpf_map_lookup_elem(table, &key, &flight) == 0 &&
-		    flight.start_ns + FLIGHT_LIFE_NS < now_ns && bpf_map_delete_elem(table, &key) == 0 &&
-		    key != flight.vectors)
+		if (bpf_map_lookup_elem(table, &key, &flight) < 0 ||
+		    flight.start_ns + (flight.disk ? FLIGHT_LIFE_NS : SWEEP_NS) > now_ns ||
+		    bpf_map_delete_elem(table, &key) < 0)
+			continue;
+		__atomic_fetch_sub(&programs->bpf->bss->flight_entries, 1, __ATOMIC_RELAXED);
+		if (flight.disk && key != flight.vectors)
 			probe_count_lost(probe, LOSS_UNMATCHED, 1);
 	}
 }

@@ -15,7 +15,7 @@ void io_programs_free(struct io_programs *programs);
  */
 void io_programs_refresh(struct probe *probe, struct io_programs *programs, uint64_t now_ns);
 
-/* Removes the bios whose completion the kernel did not let us see. Call it often; it acts once a minute. */
+/* Removes bios whose completion was missed, and idle spare entries. Call it often; it acts once a minute. */
 void io_programs_sweep(struct probe *probe, struct io_programs *programs, uint64_t now_ns);
 
 /* Has the kernel send this path or stack again when it next meets it. */

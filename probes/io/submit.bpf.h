@@ -56,7 +56,7 @@ static __always_inline void charge_dirtiers(int slot, struct work *work)
 
 static __always_inline struct io_flight *flight_with_vectors(__u64 vectors, __u64 other_than_disk)
 {
-	struct io_flight *flight = vectors ? bpf_map_lookup_elem(&io_flights, &vectors) : NULL;
+	struct io_flight *flight = vectors ? flight_find(vectors) : NULL;
 
 	return flight && flight->vectors == vectors && flight->disk != other_than_disk ? flight : NULL;
 }
@@ -94,7 +94,7 @@ static __always_inline void inherit_folios(struct work *work, const struct io_fl
 }
 
 /* Takes the origin from the bio on the device above, if there is one. */
-__noinline int inherit(int slot, __u64 clone)
+__noinline int inherit(int slot, __u64 clone, __u32 flags)
 {
 	struct work *work = io_work_at(slot);
 	struct io_flight *above, *flight;
@@ -108,6 +108,8 @@ __noinline int inherit(int slot, __u64 clone)
 			return 0;
 		/* The vectors have their alias already. */
 		flight->flags &= ~FLIGHT_ALIASED;
+	} else if ((flags & REQ_OP_MASK) != REQ_OP_WRITE) {
+		return 0;
 	} else {
 		/* dm-crypt writes from pages of its own. Any other bi_private leads to no bio in flight. */
 		clone = word_at((__u64)BPF_CORE_READ((struct bio *)clone, bi_private) + DM_CRYPT_BASE_BIO);
@@ -279,7 +281,7 @@ static __always_inline void charge(void *ctx, int slot, struct work *work, struc
 	__u32 flags = bio->bi_opf;
 	bool writes = (flags & REQ_OP_MASK) == REQ_OP_WRITE && flight->size;
 
-	if (seen_stacked && inherit(slot, address))
+	if (seen_stacked && inherit(slot, address, flags))
 		return;
 	if (writes && !is_direct_write(flags) && !(flags & REQ_SWAP) && charge_dirtied(slot, address, flags))
 		return;
@@ -292,12 +294,6 @@ static __always_inline void charge(void *ctx, int slot, struct work *work, struc
 		note_direct_writer(address, flight->disk, flight->origin);
 	if (sonde.tracing)
 		flight->file = name_own_io(slot, address, flags);
-}
-
-static __always_inline void flight_keep(__u64 key, const struct io_flight *flight)
-{
-	if (bpf_map_update_elem(&io_flights, &key, flight, BPF_ANY))
-		sonde_lose(LOSS_MAP_FULL);
 }
 
 static __always_inline int on_queue(void *ctx, struct bio *bio)
