@@ -9,9 +9,9 @@ import threading
 from collections import Counter
 
 import pytest
-from harness.nginx import Nginx
 
 from harness.cgroup import Cgroup
+from harness.nginx import Nginx
 from harness.prometheus import Prometheus
 from harness.sonde import SETS, Daemon
 
@@ -89,7 +89,9 @@ def test_every_format_gives_the_access_logs_figures(loaded, scraped, name):
             return prometheus.value(f"histogram_{part}(sum({of_target(DURATION, targets[name])}))")
         return prometheus.value(f"sum({of_target(f'{DURATION}_{part}', targets[name])})")
 
-    series = prometheus.wait_for(f"sum by (status) ({of_target('sonde_nginx_requests_total', targets[name])} > 0)")
+    series = prometheus.wait_for(
+        f"sum by (status) ({of_target('sonde_nginx_requests_total', targets[name])} > 0)"
+    )
     assert {s["metric"]["status"]: int(s["value"][1]) for s in series} == Counter(line.status for line in log)
     assert total("count") == REQUESTS
     assert total("sum") == pytest.approx(sum(line.seconds for line in log), rel=0.05)
