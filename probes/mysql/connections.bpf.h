@@ -17,7 +17,10 @@ const volatile __u32 mysql_sides = MYSQL_SERVER;
 const volatile __u32 mysql_text_limit = 0;
 const volatile bool mysql_wants_messages = false;
 
-/* Goes up when the kernel has skipped a program, and so a reply may have passed unseen. */
+/*
+ * 0 until all hooks are in place. Then it goes up whenever the kernel has skipped a program, and so a reply
+ * may have passed unseen.
+ */
 __u32 mysql_epoch = 0;
 
 /* What a short cut touches comes first. */
@@ -26,6 +29,7 @@ struct connection {
 	__u8 holds;	/* `held` has the text of the waiting command */
 	__u8 announced; /* user space has heard of it */
 	__u8 unseen_calls;
+	__u8 outrun;	 /* another thread has read the reply to the write that is under way */
 	__u64 statement; /* what the server thread's context was last set to */
 	char held[MYSQL_HELD_MAX];
 	struct framer_conversation conversation;
@@ -54,6 +58,7 @@ struct shortcut_room {
 struct work {
 	struct framer framer;
 	struct socket_id socket;
+	struct socket_mark mark;
 	struct tls_session session; /* zero for a syscall */
 	struct transfer transfer;
 	struct transfer cursor;
@@ -83,6 +88,17 @@ static __always_inline void copy_words(void *to, const void *from, __u32 size)
 #pragma unroll
 	for (__u32 i = 0; i < size / sizeof(__u64); i++)
 		((volatile __u64 *)to)[i] = ((const volatile __u64 *)from)[i];
+}
+
+/*
+ * For events that are not commands, so that commands seen and commands lost add up. Lost text shows as an
+ * unknown digest, and user space forgets old connections by itself.
+ */
+static __always_inline int submit_uncounted(void *event, __u64 size)
+{
+	void *ring = sonde_current_ring();
+
+	return ring && !bpf_ringbuf_output(ring, event, size, sonde_wakeup_flag(ring, size));
 }
 
 static __always_inline struct framer *framer_at(__u32 slot)
@@ -167,7 +183,7 @@ __noinline int framer_send_text(__u32 slot, __u32 kind, __u32 serial, __u32 offs
 	work->text.serial = serial;
 	work->text.offset = offset;
 	work->text.length = size;
-	return sonde_submit(&work->text, offsetof(struct mysql_text_event, text) + size);
+	return submit_uncounted(&work->text, offsetof(struct mysql_text_event, text) + size);
 }
 
 __noinline int framer_send_command(__u32 slot, __u32 kind)
@@ -230,7 +246,7 @@ __noinline int connection_end(__u64 inode)
 	if (!announced)
 		return 0;
 	event.time_ns = bpf_ktime_get_ns();
-	return sonde_submit(&event, sizeof(event));
+	return submit_uncounted(&event, sizeof(event));
 }
 
 /*

@@ -7,8 +7,7 @@
  */
 #include "probes/mysql/shortcuts.bpf.h"
 
-/* An encrypted connection is given up as undecoded after this long, and this many calls, with no plain text.
- */
+/* An encrypted connection counts as undecoded after this long, and this many calls, with no plain text. */
 #define TLS_PATIENCE_NS 2000000000ULL
 #define TLS_PATIENCE_CALLS 4
 
@@ -17,22 +16,21 @@ static __always_inline bool task_is_watched(void)
 	return sonde_in_scope() && (!sonde.filter.pid || sonde_current_pid() == sonde.filter.pid);
 }
 
-/* Makes the mark this socket's. Unix sockets have no close tracepoint, so this is where reuse is noticed. */
-static __always_inline void mark_refresh(struct socket_mark *mark, const struct socket_id *id)
+/* Loads the mark. Unix sockets have no close tracepoint, so this is where an inode's reuse is noticed. */
+static __always_inline void recognise(const struct socket_id *id, struct socket_mark *mark)
 {
 	const struct connection *connection;
 
-	if (!socket_mark_claim(mark, id))
+	if (socket_mark_load(id, mark))
 		return;
 	connection = bpf_map_lookup_elem(&mysql_connections, &id->inode);
-	if (!connection)
-		return;
-	if (connection->number != id->number) {
+	if (connection && connection->number == id->number) {
+		mark->class = SOCKET_FOLLOWED;
+		mark->encrypted = connection->conversation.encrypted;
+		socket_mark_store(id, mark);
+	} else if (connection) {
 		connection_end(id->inode);
-		return;
 	}
-	mark->class = SOCKET_FOLLOWED;
-	mark->encrypted = connection->conversation.encrypted;
 }
 
 /* Looks at the start of a turn, and makes an entry for the socket if MySQL could begin that way. */
@@ -47,9 +45,9 @@ __noinline int mysql_classify(__u32 slot)
 	if (!work)
 		return false;
 	f = &work->framer;
-	mark = socket_mark_at(&work->socket);
+	mark = &work->mark;
 	work->cursor = work->transfer;
-	if (!mark || !framer_next_segment(slot))
+	if (!mysql_epoch || !framer_next_segment(slot))
 		return false;
 	size = f->left;
 	barrier_var(size);
@@ -70,6 +68,7 @@ __noinline int mysql_classify(__u32 slot)
 	}
 	__builtin_memset(&work->fresh, 0, sizeof(work->fresh));
 	work->fresh.number = work->socket.number;
+	work->fresh.epoch = mysql_epoch;
 	framer_begin(&work->fresh.conversation, work->transfer.inbound, mark->encrypted);
 	if (!bpf_map_update_elem(&mysql_connections, &work->socket.inode, &work->fresh, BPF_ANY)) {
 		mark->class = SOCKET_FOLLOWED;
@@ -97,10 +96,8 @@ __noinline int mysql_follow(__u32 slot)
 	if (!work)
 		return false;
 	f = &work->framer;
-	mark = socket_mark_at(&work->socket);
+	mark = &work->mark;
 	connection = connection_find(&work->socket);
-	if (!mark)
-		return false;
 	if (!connection) {
 		mark->class = SOCKET_UNSEEN;
 		return true;
@@ -165,10 +162,33 @@ static __always_inline struct work *claim_work(int *slot)
 	return work;
 }
 
-static __always_inline void take_work(__u32 slot, const struct socket_mark *mark)
+static __always_inline void take_work(struct work *work, __u32 slot, const struct socket_mark *mark)
 {
+	work->mark = *mark;
 	if ((mark->class != SOCKET_FOLLOWED || mysql_follow(slot)) && mysql_classify(slot))
 		mysql_follow(slot);
+	if (work->mark.word != mark->word)
+		socket_mark_store(&work->socket, &work->mark);
+}
+
+/*
+ * In a client with a thread for each direction, a reply can be read before its command's write returns. That
+ * command is given up, since it would otherwise wait for the next one's reply. Returns whether this is its
+ * write.
+ */
+static __always_inline bool write_was_outrun(struct connection *connection, bool inbound)
+{
+	const struct framer_conversation *c = &connection->conversation;
+
+	if (inbound) {
+		connection->outrun |=
+			connection->write_entered_ns && !c->waiting && c->phase == PHASE_COMMANDS;
+		return false;
+	}
+	connection->write_entered_ns = 0;
+	if (connection->outrun && c->known)
+		sonde_lose(LOSS_UNMATCHED);
+	return connection->outrun;
 }
 
 static __always_inline void take_plain_bytes(const struct socket_mark *mark, const struct socket_id *id,
@@ -182,9 +202,10 @@ static __always_inline void take_plain_bytes(const struct socket_mark *mark, con
 	if (connection) {
 		struct shortcut_room *room = bpf_map_lookup_elem(&mysql_room, &slot);
 
-		if ((mysql_sides & MYSQL_CLIENT) && !transfer->inbound) {
+		if (mysql_sides & MYSQL_CLIENT) {
 			entered_ns = connection->write_entered_ns;
-			connection->write_entered_ns = 0;
+			if (write_was_outrun(connection, transfer->inbound))
+				return;
 		}
 		if (room && take_shortcut(connection, room, transfer, entered_ns))
 			return;
@@ -198,7 +219,7 @@ static __always_inline void take_plain_bytes(const struct socket_mark *mark, con
 	work->transfer = *transfer;
 	work->session.ssl = 0;
 	work->framer.entered_ns = entered_ns;
-	take_work(slot, mark);
+	take_work(work, slot, mark);
 	mysql_work_release(slot);
 }
 
@@ -220,7 +241,7 @@ static __always_inline void take_decrypted_bytes(const struct socket_mark *mark,
 		work->transfer = *transfer;
 		work->session = call->session;
 		work->framer.entered_ns = call->entered_ns;
-		take_work(slot, mark);
+		take_work(work, slot, mark);
 	}
 	mysql_work_release(slot);
 }
@@ -233,7 +254,11 @@ __noinline int mysql_note_unseen(__u64 inode, __u32 number)
 	struct mysql_notice notice;
 	__u64 now_ns;
 
-	if (!connection || connection->conversation.counted || !connection->conversation.known)
+	if (!connection)
+		return 0;
+	/* It may have been a reply, as when SSL_write has its probes and SSL_read not yet. */
+	connection->epoch = 0;
+	if (connection->conversation.counted || !connection->conversation.known)
 		return 0;
 	now_ns = bpf_ktime_get_ns();
 	if (now_ns - connection->tls_started_ns < TLS_PATIENCE_NS ||
@@ -250,19 +275,18 @@ __noinline int mysql_note_eof(__u64 inode, __u32 number)
 {
 	struct socket_id id = { .inode = inode, .number = number };
 	struct connection *connection = connection_find(&id);
-	struct socket_mark *mark = socket_mark_at(&id);
+	struct socket_mark mark = { .number = number, .class = SOCKET_OTHER };
 
-	if (!connection || !mark || !socket_peer_is_done(&id))
+	if (!connection || !socket_peer_is_done(&id))
 		return 0;
 	/* A client that has shut down its half can still be answered. */
 	if (!connection->conversation.client && connection->conversation.waiting)
 		return 0;
-	mark->class = SOCKET_OTHER;
+	socket_mark_store(&id, &mark);
 	return connection_end(inode);
 }
 
-/* A server listens after its libraries are loaded and before its first client, so it is the time to attach.
- */
+/* A server listens after its libraries are loaded and before its first client: the time to attach. */
 __noinline int mysql_note_listener(void)
 {
 	struct mysql_notice notice;
@@ -281,7 +305,7 @@ static __always_inline int take_syscall(struct pt_regs *regs, long result, bool 
 {
 	__u32 key = syscall_number(regs);
 	struct transfer transfer;
-	struct socket_mark *mark;
+	struct socket_mark mark;
 	struct socket_id id;
 
 	if (result < 0 || !task_is_watched())
@@ -290,18 +314,15 @@ static __always_inline int take_syscall(struct pt_regs *regs, long result, bool 
 		return mysql_note_listener() & 0;
 	if (!(typed ? socket_identify_typed : socket_identify)(syscall_argument(regs, 0, 0), &id))
 		return 0;
-	mark = socket_mark_at(&id);
-	if (!mark || (mark->number == id.number && mark->class == SOCKET_OTHER))
-		return 0;
-	mark_refresh(mark, &id);
-	if (!transfer_from_syscall(&transfer, regs, key, result))
+	recognise(&id, &mark);
+	if (mark.class == SOCKET_OTHER || !transfer_from_syscall(&transfer, regs, key, result))
 		return 0;
 	if (!result) {
-		if (transfer.inbound && mark->class == SOCKET_FOLLOWED)
+		if (transfer.inbound && mark.class == SOCKET_FOLLOWED)
 			mysql_note_eof(id.inode, id.number);
-	} else if (!mark->encrypted) {
-		take_plain_bytes(mark, &id, &transfer);
-	} else if (!tls_touch(&id) && mark->class == SOCKET_FOLLOWED) {
+	} else if (!mark.encrypted) {
+		take_plain_bytes(&mark, &id, &transfer);
+	} else if (!tls_touch(&id) && mark.class == SOCKET_FOLLOWED) {
 		mysql_note_unseen(id.inode, id.number);
 	}
 	return 0;
@@ -326,18 +347,19 @@ SEC("tp_btf/sys_enter")
 int BPF_PROG(mysql_write_begins, struct pt_regs *regs, long number)
 {
 	struct connection *connection;
-	struct socket_mark *mark;
+	struct socket_mark mark;
 	struct socket_id id;
 
 	if (!syscall_writes(number) || !task_is_watched() ||
 	    !socket_identify(syscall_argument(regs, 0, 0), &id))
 		return 0;
-	mark = socket_mark_at(&id);
-	if (!mark || mark->class != SOCKET_FOLLOWED || mark->encrypted)
+	if (socket_mark_load(&id, &mark) && (mark.class != SOCKET_FOLLOWED || mark.encrypted))
 		return 0;
 	connection = connection_find(&id);
-	if (connection && connection->conversation.client)
+	if (connection && connection->conversation.client) {
 		connection->write_entered_ns = bpf_ktime_get_ns();
+		connection->outrun = false;
+	}
 	return 0;
 }
 
@@ -345,17 +367,14 @@ SEC("uretprobe")
 int tls_return(struct pt_regs *regs)
 {
 	struct transfer transfer;
-	struct socket_mark *mark;
+	struct socket_mark mark;
 	struct tls_call call;
 
 	if (!tls_leave(regs, &call, &transfer))
 		return 0;
-	mark = socket_mark_at(&call.socket);
-	if (!mark)
-		return 0;
-	mark_refresh(mark, &call.socket);
-	if (mark->encrypted && mark->class != SOCKET_OTHER)
-		take_decrypted_bytes(mark, &call, &transfer);
+	recognise(&call.socket, &mark);
+	if (mark.encrypted && mark.class != SOCKET_OTHER)
+		take_decrypted_bytes(&mark, &call, &transfer);
 	return 0;
 }
 

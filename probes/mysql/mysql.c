@@ -147,6 +147,7 @@ static int mysql_load(struct probe *probe)
 	bpf->rodata->mysql_wants_messages = probe->tracing && settings->raw;
 	bpf_map__set_max_entries(bpf->maps.mysql_connections, settings->max_connections);
 	bpf_map__set_max_entries(bpf->maps.tls_sessions, settings->max_connections);
+	bpf_map__set_max_entries(bpf->maps.tls_calls, tls_calls_size());
 	bpf_program__set_autoload(bpf->progs.mysql_write_begins, clients);
 
 	bpf_program__set_autoload(bpf->progs.mysql_syscall, !typed);
@@ -158,7 +159,11 @@ static int mysql_load(struct probe *probe)
 		r = make_helpers(probe);
 	if (r >= 0)
 		r = probe_hook_syscalls(probe, hook, syscalls, ELEMENTSOF(syscalls) - !servers);
-	return r < 0 ? r : probe_attach(probe, bpf->skeleton);
+	if (r >= 0)
+		r = probe_attach(probe, bpf->skeleton);
+	if (r >= 0)
+		bpf->bss->mysql_epoch = 1;
+	return r;
 }
 
 static void mysql_unload(struct probe *probe)

@@ -19,7 +19,7 @@ static __always_inline void send_whole_text(const struct connection *connection,
 	event->serial = c->serial;
 	event->offset = 0;
 	event->length = length;
-	sonde_submit(event, offsetof(struct mysql_text_event, text) + length);
+	submit_uncounted(event, offsetof(struct mysql_text_event, text) + length);
 }
 
 static __always_inline void copy_held(void *to, const void *from, __u64 length)

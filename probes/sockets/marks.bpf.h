@@ -25,35 +25,54 @@ enum socket_class {
 };
 
 struct socket_mark {
-	__u32 number;
-	__u8 class;
-	__u8 turns;	/* that showed nothing */
-	__u8 inbound;	/* the direction of the last of them */
-	__u8 encrypted; /* its syscalls carry TLS; only the plain text is classified */
+	union {
+		__u64 word;
+		struct {
+			__u32 number;
+			__u8 class;
+			__u8 turns;	/* that showed nothing */
+			__u8 inbound;	/* the direction of the last of them */
+			__u8 encrypted; /* its syscalls carry TLS; only the plain text is classified */
+		};
+	};
 };
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
 	__uint(max_entries, SOCKET_MARKS);
 	__type(key, __u32);
-	__type(value, struct socket_mark);
+	__type(value, __u64);
 } socket_marks SEC(".maps");
 
-/* The socket's place, which holds another socket's mark until socket_mark_claim(). */
-static __always_inline struct socket_mark *socket_mark_at(const struct socket_id *id)
+static __always_inline volatile __u64 *socket_mark_place(const struct socket_id *id)
 {
 	__u32 index = id->number % SOCKET_MARKS;
 
 	return bpf_map_lookup_elem(&socket_marks, &index);
 }
 
-/* Returns whether the place had to be taken over. */
-static __always_inline bool socket_mark_claim(struct socket_mark *mark, const struct socket_id *id)
+/*
+ * Gives the socket's mark, or a new one and false. Marks are loaded and stored whole, so two sockets that
+ * share a place never mix theirs.
+ */
+static __always_inline bool socket_mark_load(const struct socket_id *id, struct socket_mark *mark)
 {
+	volatile __u64 *place = socket_mark_place(id);
+
+	mark->word = place ? *place : 0;
 	if (mark->number == id->number)
-		return false;
-	*mark = (struct socket_mark){ .number = id->number };
-	return true;
+		return true;
+	mark->word = 0;
+	mark->number = id->number;
+	return false;
+}
+
+static __always_inline void socket_mark_store(const struct socket_id *id, const struct socket_mark *mark)
+{
+	volatile __u64 *place = socket_mark_place(id);
+
+	if (place)
+		*place = mark->word;
 }
 
 static __always_inline bool socket_mark_is_turn(const struct socket_mark *mark, bool inbound)

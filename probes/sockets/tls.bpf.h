@@ -11,9 +11,6 @@
 #include "probes/sockets/socket.bpf.h"
 #include "probes/sockets/transfer.bpf.h"
 
-/* Threads that can be inside OpenSSL at once. The oldest make way, since a killed one never returns. */
-#define TLS_CALLS_MAX 4096
-
 #define TLS_RECORD_FIRST 0x14
 #define TLS_RECORD_LAST 0x17
 #define TLS_VERSION_MAJOR 3
@@ -33,9 +30,10 @@ struct tls_call {
 	bool inbound;
 };
 
+/* By thread; sized on loading. The oldest make way, since a killed thread never returns. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
-	__uint(max_entries, TLS_CALLS_MAX);
+	__uint(max_entries, 1);
 	__type(key, __u32);
 	__type(value, struct tls_call);
 } tls_calls SEC(".maps");
