@@ -223,10 +223,19 @@ static __always_inline void take_plain_bytes(const struct socket_mark *mark, con
 	mysql_work_release(slot);
 }
 
+/* A function of its own, so that its stack does not add to the framer's. */
+__noinline int mysql_decrypted_shortcut(__u32 slot)
+{
+	struct work *work = mysql_work_at(slot);
+	struct connection *connection = work ? connection_find(&work->socket) : NULL;
+
+	return connection && connection->session.ssl == work->session.ssl &&
+	       take_shortcut(connection, &work->room, &work->transfer, work->framer.entered_ns);
+}
+
 static __always_inline void take_decrypted_bytes(const struct socket_mark *mark, const struct tls_call *call,
 						 const struct transfer *transfer)
 {
-	struct connection *connection = connection_find(&call->socket);
 	struct work *work;
 	int slot;
 
@@ -235,14 +244,12 @@ static __always_inline void take_decrypted_bytes(const struct socket_mark *mark,
 	work = claim_work(&slot);
 	if (!work)
 		return;
-	if (!connection || connection->session.ssl != call->session.ssl ||
-	    !take_shortcut(connection, &work->room, transfer, call->entered_ns)) {
-		work->socket = call->socket;
-		work->transfer = *transfer;
-		work->session = call->session;
-		work->framer.entered_ns = call->entered_ns;
+	work->socket = call->socket;
+	work->transfer = *transfer;
+	work->session = call->session;
+	work->framer.entered_ns = call->entered_ns;
+	if (!mysql_decrypted_shortcut(slot))
 		take_work(work, slot, mark);
-	}
 	mysql_work_release(slot);
 }
 
