@@ -2,6 +2,9 @@
 #include <errno.h>
 #include <sys/socket.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "probes/join.h"
 #include "probes/mysql/digests.h"
 #include "probes/mysql/normalise.h"
@@ -134,27 +137,71 @@ static const char *digest_label(struct probe *probe, const struct mysql_decoded 
 	return label;
 }
 
+static enum sql_operation operation_of(const struct mysql_decoded *decoded)
+{
+	return decoded->statement ? decoded->statement->operation : SQL_OP_OTHER;
+}
+
+/* `digest` is given for the family that has that label. */
+static struct series *look_up(struct probe *probe, size_t metric, const struct mysql_decoded *decoded,
+			      const char *digest)
+{
+	const struct mysql_command *command = decoded->command;
+	char number[UINT_TEXT_SIZE];
+	const char *labels[] = {
+		mysql_side_name(decoded->connection->side),
+		digest ?: mysql_command_name(command->command),
+		sql_operation_name(operation_of(decoded)),
+		command->error_code ? uint_text(number, command->error_code) : "ok",
+	};
+
+	return probe_series(probe, metric, decoded->task, labels);
+}
+
+/* `key` is a hash of the numbers behind the labels, which is much cheaper than one of their text. */
+static inline struct series *series_of(struct probe *probe, size_t metric, struct series_hash key,
+				       const struct mysql_decoded *decoded, const char *digest)
+{
+	struct series *series = metric_recall(probe->metrics[metric], key);
+
+	if (!series) {
+		series = look_up(probe, metric, decoded, digest);
+		metric_remember(probe->metrics[metric], key, series);
+	}
+	return series;
+}
+
+static inline struct series_hash key_of(const struct mysql_decoded *decoded, uint64_t first, uint64_t second)
+{
+	const uint64_t words[] = { decoded->task->cgroup_id,
+				   (uint64_t)decoded->task->pid << 8 | decoded->connection->side, first,
+				   second };
+	XXH128_hash_t hash = XXH3_128bits(words, sizeof(words));
+
+	return (struct series_hash){ hash.low64, hash.high64 };
+}
+
 void mysql_count_command(void *user, const struct mysql_decoded *decoded)
 {
 	const struct mysql_command *command = decoded->command;
 	uint64_t duration_ns = command->end_ns - command->start_ns, sequence;
-	char number[UINT_TEXT_SIZE], digest[SQL_DIGEST_SIZE];
+	struct series_hash key =
+		key_of(decoded, command->command << 16 | command->error_code, operation_of(decoded));
+	char text[SQL_DIGEST_SIZE];
 	struct probe *probe = user;
-	const char *labels[] = {
-		mysql_side_name(decoded->connection->side),
-		mysql_command_name(command->command),
-		sql_operation_name(decoded->statement ? decoded->statement->operation : SQL_OP_OTHER),
-		command->error_code ? uint_text(number, command->error_code) : "ok",
-	};
+	const char *digest;
 
-	series_add(probe_series(probe, COMMANDS, decoded->task, labels), 1);
-	series_observe(probe_series(probe, COMMAND_DURATION, decoded->task, labels), duration_ns);
+	series_add(series_of(probe, COMMANDS, key, decoded, NULL), 1);
+	series_observe(series_of(probe, COMMAND_DURATION, key, decoded, NULL), duration_ns);
 	if (!mysql_causes_io(command->command))
 		return;
-	labels[1] = digest_label(probe, decoded, duration_ns, digest);
-	if (mysql_runs_statement(command->command))
-		series_observe(probe_series(probe, STATEMENT_DURATION, decoded->task, labels), duration_ns);
-	sequence = mysql_publish(probe, decoded, labels[1]);
+	digest = digest_label(probe, decoded, duration_ns, text);
+	if (mysql_runs_statement(command->command)) {
+		key = digest == text ? key_of(decoded, 0, decoded->statement->digest)
+				     : key_of(decoded, 1, !decoded->statement);
+		series_observe(series_of(probe, STATEMENT_DURATION, key, decoded, digest), duration_ns);
+	}
+	sequence = mysql_publish(probe, decoded, digest);
 	if (sequence)
 		join_finish(probe->join, sequence);
 }

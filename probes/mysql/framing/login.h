@@ -105,18 +105,19 @@ FRAMER_INLINE int hello_end(struct framer *f, __u32 slot)
 	struct framer_stream *s = framer_stream(f);
 	__u32 client = head_u32(s, 0);
 	__u32 agreed = client & c->capabilities;
+	bool starts_tls = !c->encrypted && (client & CLIENT_SSL) && s->length == MYSQL_TLS_REQUEST_SIZE;
 
 	if (!(agreed & CLIENT_PROTOCOL_41))
 		return framer_reject(slot);
 	c->known = 1;
+	c->encrypted |= starts_tls;
 	c->old_eof = agreed & CLIENT_DEPRECATE_EOF ? ANSWER_NO : ANSWER_YES;
 	c->has_attributes = agreed & CLIENT_QUERY_ATTRIBUTES ? ANSWER_YES : ANSWER_NO;
 	if (agreed & (CLIENT_COMPRESS | CLIENT_ZSTD)) {
 		framer_send_notice(slot, MYSQL_COMPRESSED);
 		framer_stop(f, VERDICT_FINISHED);
-	} else if (!c->encrypted && (client & CLIENT_SSL) && s->length == MYSQL_TLS_REQUEST_SIZE) {
+	} else if (starts_tls) {
 		/* The whole answer follows inside TLS. */
-		c->encrypted = 1;
 		framer_send_notice(slot, MYSQL_TLS_STARTED);
 		framer_stop(f, VERDICT_FOLLOW);
 	} else {
