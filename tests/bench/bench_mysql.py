@@ -2,22 +2,28 @@
 
 Arguments choose parts: plain, tls, join, redis, own. The client shares the server's core, so that the
 server's time holds no wake-ups from idle, which would flatter the percentages.
+
+Starting and stopping sonde takes too long to pair away the noise on a cost this small. So sonde stays, and
+the server moves in and out of its scope. What the hook costs outside the scope is measured apart, and added.
 """
 
 import contextlib
 import itertools
 import os
+import select
 import socket
 import subprocess
 import sys
+import time
 
 from harness.cgroup import Cgroup
 from harness.mysql import Server
 from harness.sonde import Daemon
 from harness.util import free_port, wait_until
-from pairing import OTHER_CPU, WORK_CPU, cpu_ns, heading, pinned, report, toggled
+from pairing import OTHER_CPU, WORK_CPU, cpu_ns, heading, paired, pinned, report, toggled
 
-BURST = 200
+BURST = 100
+ROUNDS = 301
 ROWS = 10_000
 
 
@@ -35,73 +41,142 @@ def burst_of(pid, request):
     return burst
 
 
-def untraced(burst):
-    return sorted(burst() for _ in range(21))[10]
+def inside(cgroup, pid, burst):
+    def moved():
+        (cgroup.path / "cgroup.procs").write_text(str(pid))
+        return burst()
+
+    return moved
 
 
-def point_selects(client):
+def cost_outside_the_scope(calls, scope):
+    """What the hook adds to `calls` in a process that it does not watch."""
+
+    def burst():
+        before = time.thread_time_ns()
+        for _ in range(2000):
+            calls()
+        return (time.thread_time_ns() - before) / 2000
+
+    return toggled(burst, daemon(scope), cycles=15)
+
+
+def calls_of_a_query(stack, reads):
+    """One write, one wait and some reads, as a server makes for a request."""
+    one, other = map(stack.enter_context, socket.socketpair())
+    waiter = select.poll()
+    waiter.register(other)
+    return lambda: (one.send(bytes(reads)), waiter.poll(), [other.recv(1) for _ in range(reads)])
+
+
+def point_selects(server, client):
     keys = itertools.cycle(range(1, ROWS + 1))
-    return lambda: client.query(f"SELECT c FROM sbtest1 WHERE id={next(keys)}", check=True)
+    return burst_of(
+        server.process.pid, lambda: client.query(f"SELECT c FROM sbtest1 WHERE id={next(keys)}", check=True)
+    )
 
 
-@contextlib.contextmanager
-def slow_log(client):
-    client.query("SET GLOBAL slow_query_log = 1, SESSION slow_query_log = 1, long_query_time = 0", check=True)
-    yield
-    client.query("SET GLOBAL slow_query_log = 0", check=True)
+def with_slow_log(client, burst):
+    def logged():
+        client.query(
+            "SET GLOBAL slow_query_log = 1, SESSION slow_query_log = 1, long_query_time = 0", check=True
+        )
+        cost = burst()
+        client.query("SET GLOBAL slow_query_log = 0", check=True)
+        return cost
+
+    return logged
 
 
-def compare(server, transport, title, tracers, target=None):
-    """`target` applies to the variant named "sonde"."""
-    heading(f"mysql: CPU time added to MariaDB's point select, {title}")
-    with server.connect(transport) as client:
-        burst = burst_of(server.process.pid, point_selects(client))
-        base = untraced(burst)
-        report("untraced", base / 1000, "us")
-        for name, tracer in tracers(client).items():
-            added = toggled(burst, tracer, cycles=12, bursts=9)
-            report(name, added / 1000, "us")
-            report("  as a share", 100 * added / base, "%", at_most=target if name == "sonde" else None)
+def report_share(name, added, base, at_most=None):
+    report(name, added / 1000, "us")
+    report("  as a share", 100 * added / base, "%", at_most=at_most)
 
 
-def beside_the_slow_log(server):
-    return lambda client: {
-        "nothing (the noise floor)": contextlib.nullcontext,
-        "sonde": daemon(server.cgroup),
-        "the slow log at long_query_time=0": lambda: slow_log(client),
-    }
+def report_baselines(samples):
+    base = samples.median("unwatched")
+    report("unwatched", base / 1000, "us")
+    report_share("nothing (the noise floor)", samples.added("again", "unwatched"), base)
+    if "slow log" in samples:
+        report_share("the slow log at long_query_time=0", samples.added("slow log", "unwatched"), base)
+    return base
 
 
-def plain(server):
-    compare(server, "tcp", "in plain text", beside_the_slow_log(server), target=3)
+def plain(server, stack):
+    heading("mysql: CPU time added to MariaDB's point select, in plain text")
+    client, scope, pid = (
+        stack.enter_context(server.connect("tcp")),
+        stack.enter_context(Cgroup()),
+        server.process.pid,
+    )
+    burst = point_selects(server, client)
+    unwatched = inside(server.cgroup, pid, burst)
+    variants = {"unwatched": unwatched, "again": unwatched, "slow log": with_slow_log(client, unwatched)}
+    with daemon(scope)():
+        samples = paired(variants | {"sonde": inside(scope, pid, burst)}, ROUNDS)
+    unwatched()
+    base, watched = report_baselines(samples), samples.added("sonde", "unwatched")
+    outside = cost_outside_the_scope(calls_of_a_query(stack, reads=3), scope)
+    report("sonde: inside the scope, over outside it", watched / 1000, "us")
+    report("sonde: outside the scope, on the same five calls", outside / 1000, "us")
+    report_share("sonde, in all", watched + outside, base - outside, at_most=3)
 
 
-def tls(server):
-    compare(server, "tls", "over TLS", beside_the_slow_log(server))
+def tls(server, stack):
+    """Uprobes trap outside the scope too, so sonde has to come and go."""
+    heading("mysql: CPU time added to MariaDB's point select, over TLS")
+    client = stack.enter_context(server.connect("tls"))
+    burst = point_selects(server, client)
+    base = report_baselines(
+        paired({"unwatched": burst, "again": burst, "slow log": with_slow_log(client, burst)})
+    )
+    report_share("sonde", toggled(burst, daemon(server.cgroup), cycles=15), base)
 
 
-def join(server):
+def join(server, stack):
+    heading("mysql: CPU time added to the point select inside the scope, with the io set and the join")
+    burst, pid = point_selects(server, stack.enter_context(server.connect("tcp"))), server.process.pid
+    unwatched = inside(server.cgroup, pid, burst)
     tracers = {
-        f"mysql and io, join = {choice}": daemon(server.cgroup, ("mysql", "io"), **{"daemon.join": choice})
-        for choice in ("no", "yes")
+        "mysql alone": (["mysql"], "no"),
+        "mysql and io, join = no": (["mysql", "io"], "no"),
+        "mysql and io, join = yes": (["mysql", "io"], "yes"),
     }
-    compare(server, "tcp", "with the io set", lambda _: tracers)
+    variants = {"unwatched": unwatched, "again": unwatched}
+    for name, (sets, choice) in tracers.items():
+        scope = stack.enter_context(Cgroup())
+        stack.enter_context(daemon(scope, sets, **{"daemon.join": choice})())
+        variants[name] = inside(scope, pid, burst)
+    samples = paired(variants, ROUNDS)
+    unwatched()
+    base = report_baselines(samples)
+    for name in tracers:
+        report_share(name, samples.added(name, "unwatched"), base)
 
 
-def redis(server):
+def redis(server, stack):
+    heading("mysql: CPU time added to a Redis GET, which is three calls: epoll_wait, read and write")
+    home, scope, link = map(stack.enter_context, (Cgroup(), Cgroup(), socket.socket()))
     port = free_port()
     argv = ["redis-server", "--port", port, "--bind", "127.0.0.1", "--save", "", "--hz", 1]
-    with Cgroup() as cgroup, socket.socket() as link:
-        process = cgroup.popen(argv, stdout=subprocess.DEVNULL, cwd=server.directory)
-        wait_until(lambda: link.connect_ex(("127.0.0.1", port)) == 0)
-        burst = burst_of(process.pid, lambda: (link.send(b"*2\r\n$3\r\nGET\r\n$1\r\nk\r\n"), link.recv(99)))
-        heading("mysql: CPU time added to each of a Redis GET's three calls (epoll_wait, read, write)")
-        report("untraced, the whole GET", untraced(burst) / 1000, "us")
-        report("nothing (the noise floor)", toggled(burst, contextlib.nullcontext, cycles=30) / 3000, "us")
-        report("sonde", toggled(burst, daemon(cgroup), cycles=30) / 3000, "us", at_most=0.3)
+    pid = home.popen(argv, stdout=subprocess.DEVNULL, cwd=server.directory).pid
+    wait_until(lambda: link.connect_ex(("127.0.0.1", port)) == 0)
+    burst = burst_of(pid, lambda: (link.send(b"*2\r\n$3\r\nGET\r\n$1\r\nk\r\n"), link.recv(99)))
+    unwatched = inside(home, pid, burst)
+    with daemon(scope)():
+        samples = paired(
+            {"unwatched": unwatched, "again": unwatched, "sonde": inside(scope, pid, burst)}, ROUNDS
+        )
+    unwatched()
+    report_baselines(samples)
+    added = samples.added("sonde", "unwatched") + cost_outside_the_scope(
+        calls_of_a_query(stack, reads=1), scope
+    )
+    report("sonde, in all", added / 1000, "us")
+    report("  for each call", added / 3000, "us", at_most=0.3)
 
 
-def own(server):
+def own(server, _):
     heading("mysql: sonde's own CPU time for each event")
     for name, sets, workload, prepared, target in (
         ("a prepared point select", ["mysql"], "oltp_point_select", "auto", 0.25),
@@ -120,8 +195,9 @@ def own(server):
 
 if __name__ == "__main__":
     os.sched_setaffinity(0, {WORK_CPU})
-    with Cgroup() as scope, Server("mariadb", scope, general_log=False) as database:
+    with Cgroup() as own_cgroup, Server("mariadb", own_cgroup, general_log=False) as database:
         database.sysbench("unix", "prepare", rows=ROWS)
         for part in (plain, tls, join, redis, own):
             if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
-                part(database)
+                with contextlib.ExitStack() as resources:
+                    part(database, resources)

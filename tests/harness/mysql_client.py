@@ -261,8 +261,8 @@ class Client:
         reply.statement_id, columns, parameters = struct.unpack_from("<IHH", packet, 1)
         reply.skipped_metadata = packet[12:] == b"\0"
         for count in (parameters, columns):
-            if count and not reply.skipped_metadata:
-                self._read_definitions(count, reply)
+            if count:
+                self._read_definitions(0 if reply.skipped_metadata else count, reply)
 
     def _finish(self, reply, upload=()):
         if reply.command == "prepare":
