@@ -349,8 +349,9 @@ int BPF_PROG(io_request_done, struct request *request, int status, __u32 bytes)
 
 /* On a device with requests, this fires only for a bio that failed before it became one. */
 SEC("tp_btf/block_bio_complete")
-int BPF_PROG(io_bio_done, struct request_queue *queue, struct bio *bio)
+int io_bio_done(__u64 *ctx)
 {
+	struct bio *bio = (struct bio *)ctx[1];
 	struct gendisk *disk = bio_disk(bio);
 	__u64 key, parent = (__u64)bio->bi_private;
 	bool stacked = disk_takes_bios(disk);

@@ -141,7 +141,7 @@ static void io_draw(struct probe *probe, struct buffer *out)
 
 const struct probe_set io_set = {
 	.name = "io",
-	.summary = "Which process caused each block I/O, and how long did it take?",
+	.summary = "which process caused each block I/O, and how long it took",
 	.settings = io_settings_table,
 	.trace_options = io_trace_options,
 	.settings_size = sizeof(struct io_settings),

@@ -63,12 +63,14 @@ int io_ext4_commit(struct bpf_raw_tracepoint_args *ctx)
 	struct transaction_head head;
 
 	bpf_probe_read_kernel(&head, sizeof(head), (void *)ctx->args[1]);
+	/* In case the end of the last commit was skipped. */
+	pool_delete(head.journal, head.id - 1);
 	role_begin(&(struct role){ .kind = ROLE_COMMITTER, .journal = head.journal, .transaction = head.id });
 	return 0;
 }
 
 SEC("raw_tp/jbd2_end_commit")
-int io_ext4_done(struct bpf_raw_tracepoint_args *ctx)
+int io_ext4_done(void *ctx __attribute__((unused)))
 {
 	struct role *role = current_role();
 

@@ -19,6 +19,8 @@
 #define NOTES_KNOWN_MAX 16384
 /* A queue may briefly hold keys that other CPUs are evicting. */
 #define QUEUE_SLACK 256
+/* Each CPU keeps this many free entries of an LRU map for itself, and evicts to get them. */
+#define LRU_ENTRIES_PER_CPU 128
 /* Its bit until the flags became an enum, in 6.11. */
 #define OLD_FLUSH_SEQUENCE_BIT 4
 
@@ -137,8 +139,10 @@ static void choose_programs(struct probe *probe, struct io_bpf *bpf)
 static void size_tables(struct probe *probe, struct io_bpf *bpf)
 {
 	const struct io_settings *settings = probe->settings;
+	uint64_t hoarded = (uint64_t)MAX(libbpf_num_possible_cpus(), 1) * LRU_ENTRIES_PER_CPU;
 
-	bpf_map__set_max_entries(bpf->maps.io_origins, settings->tracked_origins);
+	bpf_map__set_max_entries(bpf->maps.io_origins,
+				 settings->tracked_origins + MIN(hoarded, settings->tracked_origins));
 	bpf_map__set_max_entries(bpf->maps.io_files, settings->tracked_files);
 	bpf_map__set_max_entries(bpf->maps.io_file_queue, settings->tracked_files + QUEUE_SLACK);
 	bpf_map__set_max_entries(bpf->maps.io_ranges, settings->tracked_ranges);

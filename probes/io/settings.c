@@ -65,14 +65,14 @@ const struct setting io_settings_table[] = {
 	  "100us, 250us, 500us, 1ms, 2.5ms, 5ms, 10ms, 25ms, 50ms, 100ms, 250ms, 500ms, 1s, 2.5s, 10s",
 	  "Upper bounds of the latency histogram's buckets." },
 	{ "tracked_origins", SETTING_NUMBER, AT(tracked_origins), "8192",
-	  "Processes that are remembered until their I/O is done; 190 bytes each.", TABLE_MIN, TABLE_MAX },
+	  "Processes that are remembered until their I/O is done; 200 bytes each.", TABLE_MIN, TABLE_MAX },
 	{ "tracked_files", SETTING_NUMBER, AT(tracked_files), "16384",
-	  "Files with unwritten data whose writer is remembered; 100 bytes each.", TABLE_MIN, TABLE_MAX },
+	  "Files with unwritten data whose writer is remembered; 80 bytes each.", TABLE_MIN, TABLE_MAX },
 	{ "tracked_ranges", SETTING_NUMBER, AT(tracked_ranges), "8192",
-	  "Ranges of 32 pages that are remembered in files with several writers; 230 bytes each.", TABLE_MIN,
+	  "Ranges of 32 pages that are remembered in files with several writers; 210 bytes each.", TABLE_MIN,
 	  TABLE_MAX },
 	{ "tracked_bios", SETTING_NUMBER, AT(tracked_bios), "16384",
-	  "Submitted I/Os that are remembered until they complete; 160 bytes each.", TABLE_MIN, TABLE_MAX },
+	  "Submitted I/Os that are remembered until they complete; 140 bytes each.", TABLE_MIN, TABLE_MAX },
 	{ 0 },
 };
 

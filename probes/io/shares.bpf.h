@@ -8,7 +8,7 @@
 #include "probes/io/origin.bpf.h"
 
 #define SHARERS 16
-#define POOLS_MAX 256
+#define POOLS_MAX 512 /* two for each busy filesystem */
 /* 2^32 over the golden ratio. Its multiples fall more evenly than random numbers would. */
 #define GOLDEN_STEP 0x9e3779b9
 
@@ -26,7 +26,7 @@ struct pool {
 };
 
 struct {
-	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, POOLS_MAX);
 	__type(key, struct pool_key);
 	__type(value, struct pool);
@@ -66,8 +66,10 @@ __noinline int pool_add(__u64 journal, __u64 part, __u32 origin, __u32 weight)
 	if (!pool || pool->spent) {
 		bpf_map_update_elem(&io_pools, &key, &empty_pool, pool ? BPF_ANY : BPF_NOEXIST);
 		pool = pool_find(journal, part);
-		if (!pool)
+		if (!pool) {
+			sonde_lose(LOSS_MAP_FULL);
 			return 0;
+		}
 		pool->turn = bpf_get_prandom_u32();
 		pool->aged_ns = bpf_ktime_get_ns();
 	}

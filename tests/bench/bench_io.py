@@ -8,12 +8,11 @@ import subprocess
 import tempfile
 import time
 
-from pairing import OTHER_CPU, WORK_CPU, cpu_ns, heading, paired, pinned, report, toggled
-
 from harness.diskload import OPERATIONS, cold_file
 from harness.disks import KIB, MIB, LoopDisk, run
 from harness.sonde import Daemon
 from harness.util import workload
+from pairing import OTHER_CPU, WORK_CPU, cpu_ns, heading, paired, pinned, report, toggled
 
 READS, WRITES = 100, 500
 ROUNDS, CYCLES, BURSTS = 401, 21, 5

@@ -1,9 +1,8 @@
 """How much of each kind of I/O the io set charges to the right process: the table in docs/io.md."""
 
-from pairing import heading
-
 from harness.diskload import bytes_by, cold_file, diskwork, fio, mixed_load, trace
 from harness.disks import KIB, MIB, LoopDisk, run
+from pairing import heading
 
 FILESYSTEMS = {"ext4": "ext4", "XFS": "xfs", "btrfs": "btrfs"}
 SIZE = 32 * MIB

@@ -65,7 +65,9 @@ class Stats:
     discard_bytes: int
 
     def __sub__(self, earlier):
-        return Stats(*(a - b for a, b in zip(dataclasses.astuple(self), dataclasses.astuple(earlier))))
+        return Stats(
+            *(a - b for a, b in zip(dataclasses.astuple(self), dataclasses.astuple(earlier), strict=True))
+        )
 
 
 class Disk:

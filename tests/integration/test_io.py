@@ -274,6 +274,19 @@ def test_journal_and_metadata_are_shared_in_proportion(disk):
         assert written["little"] / written.total() == pytest.approx(0.25, abs=0.12), cause
 
 
+def test_a_transaction_with_more_contributors_than_it_has_room_for(disk):
+    disk.unmount()
+    disk.mount("noatime,commit=600")
+    with watch(disk) as sonde:
+        for name, count in [(f"small{number}", 50) for number in range(40)] + [("large", 6000)]:
+            (disk / name).mkdir()
+            diskwork(name, "churn", disk / name, count, "-b", 1)
+        diskwork("committer", "write", disk / "file", 4 * KIB, "-f")
+        journal = sonde.metrics().by(BYTES, "comm", cause="journal")
+    assert journal["large"] / journal.total() == pytest.approx(0.7, abs=0.2)
+    assert len([comm for comm in journal if comm.startswith("small")]) >= 8
+
+
 @on(*JOURNALLED)
 def test_a_mixed_load_is_attributed(disk):
     with watch(disk) as sonde:

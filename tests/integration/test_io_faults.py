@@ -24,7 +24,6 @@ def assert_short_but_never_wrong(metrics, written):
     assert all(size <= written[comm] for comm, size in charged.items()), charged
     missing = sum(written.values()) - charged.total()
     assert 0 < missing <= metrics.total(BYTES, cause="unknown")
-    assert charged.total() > 0
     assert metrics.lost("io")["map_full"] > 0
 
 
@@ -35,6 +34,7 @@ def test_a_full_table_of_files(disk):
             diskwork("two", "churn", disk.mountpoint, 10 * 4 * KIB)
             disk.sync()
         assert_short_but_never_wrong(sonde.metrics(), {"one": 40 * 4 * KIB, "two": 10 * 4 * KIB})
+        assert sonde.metrics().total(BYTES, comm="two", cause="writeback") > 0
 
 
 def test_clean_files_make_room_without_loss(disk):
@@ -55,6 +55,7 @@ def test_a_full_table_of_ranges(disk):
             diskwork("two", "write", disk / "file", 8 * MIB, "-o", 2 * MIB)
             disk.sync()
         assert_short_but_never_wrong(sonde.metrics(), {"one": 2 * MIB, "two": 8 * MIB})
+        assert sonde.metrics().total(BYTES, comm="two", cause="writeback") > MIB
 
 
 def test_a_full_table_of_origins(disk):
