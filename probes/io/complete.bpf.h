@@ -355,11 +355,12 @@ int io_bio_done(__u64 *ctx)
 	struct gendisk *disk = bio_disk(bio);
 	__u64 key, parent = (__u64)bio->bi_private;
 	bool stacked = disk_takes_bios(disk);
+	int status = bio->bi_status;
 	__u32 partition = 0;
 	struct work *work;
 	int slot;
 
-	if (!disk_followed(disk) || (!stacked && !bio->bi_status))
+	if (!disk_followed(disk) || (!stacked && !status))
 		return 0;
 	slot = io_work_claim();
 	work = io_work_at(slot);
@@ -369,9 +370,11 @@ int io_bio_done(__u64 *ctx)
 	key = address_of(work, bio);
 	if (bpf_core_field_exists(bio->bi_bdev))
 		partition = bdev_partition(bio->bi_bdev);
-	/* "Would block" is no I/O: the caller asked not to wait, and submits it again. */
-	work->muted = !begin(work, disk, partition, bio->bi_status) || bio->bi_status == BLK_STS_AGAIN;
-	work->event.header.flags |= IO_ENDS_REQUEST;
+	/* These two are the caller's affair, not the device's: it asked not to wait, or its buffer is
+	 * misaligned. */
+	work->muted = !begin(work, disk, partition, status) || status == BLK_STS_AGAIN ||
+		      (!stacked && status == BLK_STS_INVAL);
+	work->event.header.flags |= stacked ? IO_ENDS_REQUEST : IO_REFUSED;
 	work->left = 0;
 	/* A split is reported with the bio that it is chained to. */
 	if (!take_whole(slot, key, bio->bi_opf) &&

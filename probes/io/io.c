@@ -89,7 +89,7 @@ static void count(struct probe *probe, const struct io_completion *event)
 	const char *labels[] = { task ? task->comm : "", event->device, io_layer_name(event->device), op,
 				 io_cause_name(header->cause) };
 
-	if (event->bytes)
+	if (event->bytes && !(header->flags & IO_REFUSED))
 		series_add(probe_series(probe, BYTES, task, labels), event->bytes);
 	if (!(header->flags & IO_FIRST_PIECE))
 		return;

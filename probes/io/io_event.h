@@ -83,6 +83,7 @@ struct io_header {
 #define IO_HAS_DURATION 2
 #define IO_FIRST_PIECE 4  /* the first event of this completion */
 #define IO_ENDS_REQUEST 8 /* not a partial completion */
+#define IO_REFUSED 16	  /* it failed before it became a request, so the device counts no bytes */
 
 /* The part of a completed request that has one origin and file. The daemon gets IO_COMPLETION_BRIEF bytes. */
 struct io_completion {

@@ -197,6 +197,7 @@ enum req_flag_bits {
 #define BIO_CLONED (1U << 1)
 #define BIO_CHAIN_5_10 (1U << 5)
 #define BLK_STS_AGAIN 12
+#define BLK_STS_INVAL 19
 #define SECTOR_SHIFT 9
 
 #define PAGE_FLAG(name) (1UL << bpf_core_enum_value(enum pageflags, PG_##name))

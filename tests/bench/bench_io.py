@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 import time
 
+from harness.cgroup import Cgroup
 from harness.diskload import OPERATIONS, cold_file
 from harness.disks import KIB, MIB, LoopDisk, run
 from harness.sonde import Daemon
@@ -19,9 +20,10 @@ ROUNDS, CYCLES, BURSTS = 401, 21, 5
 
 
 @contextlib.contextmanager
-def bursts(mode, path, count):
+def bursts(mode, path, count, cgroup=None):
     """Gives a function that runs one burst and returns microseconds an operation."""
     argv = pinned(WORK_CPU, [workload("diskburst"), mode, path, count])
+    argv = cgroup.command(argv) if cgroup else argv
     with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
 
         def burst():
@@ -81,6 +83,18 @@ def direct_reads():
             report(f"attached against detached: {name}", toggled(reader, attach, CYCLES, BURSTS), "us")
 
 
+def join_cost():
+    heading("io: added to a 4 KiB direct read by the join, with the mysql set on")
+    readers = {}
+    with contextlib.ExitStack() as stack:
+        for join in ("yes", "no"):
+            disk, scope = stack.enter_context(LoopDisk("ext4")), stack.enter_context(Cgroup())
+            readers[join] = stack.enter_context(bursts("read", cold_file(disk / "read", MIB), READS, scope))
+            settings = {"io.devices": disk.name, "daemon.join": join}
+            stack.enter_context(Daemon(["io", "mysql"], scope, settings, prefix=pinned(OTHER_CPU)))
+        report("on against off", paired(readers, ROUNDS).added("yes", "no"), "us")
+
+
 def buffered_writes(disk, filesystem):
     heading(f"io: added to a buffered 4 KiB write to a new page ({filesystem})")
     # The same writes to tmpfs pass none of sonde's hooks, so dividing by them takes out the machine's drift.
@@ -125,6 +139,7 @@ def own_cost(disk):
 
 def main():
     direct_reads()
+    join_cost()
     with LoopDisk("ext4") as disk:
         buffered_writes(disk, "ext4")
         own_cost(disk)

@@ -1,5 +1,7 @@
 """The io set's totals against /proc/diskstats, and its origins against what each process is known to do."""
 
+import io
+import mmap
 import os
 import subprocess
 
@@ -117,6 +119,15 @@ def test_failed_requests_are_counted():
         errors = sonde.metrics().by("sonde_block_io_errors_total", "device", "op", "error")
     assert errors == {(disk.name, "write", "EIO"): 3}
     assert [(record["comm"], record["error"]) for record in traced.records()] == [("unlucky", "EIO")] * 3
+
+
+def test_a_misaligned_direct_read_is_no_fault_of_the_device():
+    with LoopDisk() as disk, watch(disk) as sonde, mmap.mmap(-1, 8 * KIB) as memory:
+        with exactly_as_diskstats(sonde, disk), io.FileIO(os.open(disk.path, os.O_DIRECT)) as device:
+            with memoryview(memory)[1 : 4 * KIB + 1] as misaligned, pytest.raises(OSError, match="Invalid"):
+                device.readinto(misaligned)
+            device.readinto(memory)
+        assert sonde.metrics().total("sonde_block_io_errors_total") == 0
 
 
 # ---- Foreground ----
