@@ -155,9 +155,10 @@ void join_listen(struct join *join, join_listener *listener, void *user)
 	join->user = user;
 }
 
+/* Numbers that follow one another take neighbouring places, so that the CPU fetches them ahead. */
 static struct recent *ways_of(struct join *join, uint64_t sequence)
 {
-	return join->recent[spread(sequence) % (JOIN_RECENT_MAX / WAYS)];
+	return join->recent[(spread(sequence >> 32) + (uint32_t)sequence) % (JOIN_RECENT_MAX / WAYS)];
 }
 
 static struct recent *find_recent(struct join *join, uint64_t sequence)
