@@ -25,15 +25,16 @@ __u32 mysql_epoch = 0;
 
 /* What a short cut touches comes first. */
 struct connection {
-	__u32 number;	/* of the socket's inode; the key is the inode's address */
-	__u8 holds;	/* `held` has the text of the waiting command */
-	__u8 announced; /* user space has heard of it */
-	__u8 unseen_calls;
+	__u32 number;	 /* of the socket's inode; the key is the inode's address */
+	__u8 holds;	 /* `held` has the text of the waiting command */
+	__u8 announced;	 /* user space has heard of it */
+	__u8 sequential; /* a real server, which reads no command before it has answered the last */
 	__u8 outrun;	 /* another thread has read the reply to the write that is under way */
 	__u64 statement; /* what the server thread's context was last set to */
 	char held[MYSQL_HELD_MAX];
 	struct framer_conversation conversation;
 	__u32 epoch;
+	__u8 unseen_calls;
 	__u64 write_entered_ns;
 	__u64 tls_started_ns;
 	struct tls_session session;

@@ -399,7 +399,7 @@ bool decoder_feed(struct decoder *decoder, const void *data, size_t size)
 
 	if (!is_complete(event, size))
 		return false;
-	if (event->kind == MYSQL_LISTENING) {
+	if (event->kind == MYSQL_NEW_SERVER) {
 		decoder->options.on_process(decoder->options.user, &notice->task, MYSQL_SERVER, false);
 		return false;
 	}

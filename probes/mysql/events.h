@@ -10,7 +10,7 @@
 #include "probes/mysql/protocol.h"
 
 /* Commands of one connection that can wait for their replies at once. A power of two. */
-#define MYSQL_PIPELINE_DEPTH 8
+#define MYSQL_PIPELINE_DEPTH 16
 #define MYSQL_PIECE_MAX 1024
 /* A statement this short may wait in the kernel and come with its outcome, which saves an event. */
 #define MYSQL_HELD_MAX 128
@@ -27,7 +27,7 @@ enum mysql_event_kind {
 	MYSQL_COMPRESSED,
 	MYSQL_TLS_STARTED,
 	MYSQL_TLS_UNSEEN, /* encrypted bytes go on passing, and no probe shows their plain text */
-	MYSQL_LISTENING,  /* a process with the name of a server opened a port; it has no connection */
+	MYSQL_NEW_SERVER, /* a process with the name of a server is starting; it has no connection */
 	/* struct mysql_event */
 	MYSQL_CLOSED,
 };

@@ -69,6 +69,8 @@ __noinline int mysql_classify(__u32 slot)
 	__builtin_memset(&work->fresh, 0, sizeof(work->fresh));
 	work->fresh.number = work->socket.number;
 	work->fresh.epoch = mysql_epoch;
+	sonde_current_comm(work->fresh.held); /* as scratch space */
+	work->fresh.sequential = mysql_is_server_name(work->fresh.held);
 	framer_begin(&work->fresh.conversation, work->transfer.inbound, mark->encrypted);
 	if (!bpf_map_update_elem(&mysql_connections, &work->socket.inode, &work->fresh, BPF_ANY)) {
 		mark->class = SOCKET_FOLLOWED;
@@ -119,7 +121,9 @@ __noinline int mysql_follow(__u32 slot)
 	f->sides = mysql_sides;
 	f->text_limit = mysql_text_limit;
 	f->wants_messages = mysql_wants_messages;
-	f->gap = connection->epoch != mysql_epoch;
+	f->gap = connection->epoch != mysql_epoch ||
+		 (connection->sequential && !f->conversation.client &&
+		  is_between_packets(&f->conversation.streams[FRAMER_REQUEST]));
 	work->cursor = work->transfer;
 	work->announced = connection->announced;
 	turn = f->conversation.inbound != f->inbound;
@@ -293,8 +297,11 @@ __noinline int mysql_note_eof(__u64 inode, __u32 number)
 	return connection_end(inode);
 }
 
-/* A server listens after its libraries are loaded and before its first client: the time to attach. */
-__noinline int mysql_note_listener(void)
+/*
+ * At its exec a server has no libraries yet. It sets its umask soon after, well before its first client. One
+ * that goes on to daemonise has another PID by the time it listens.
+ */
+__noinline int mysql_note_server(void)
 {
 	struct mysql_notice notice;
 
@@ -303,9 +310,10 @@ __noinline int mysql_note_listener(void)
 	if (!mysql_is_server_name(notice.task.comm))
 		return 0;
 	notice.event.time_ns = bpf_ktime_get_ns();
-	notice.event.kind = MYSQL_LISTENING;
+	notice.event.kind = MYSQL_NEW_SERVER;
 	notice.event.side = MYSQL_SERVER;
-	return sonde_submit_urgent(&notice, sizeof(notice));
+	sonde_submit_urgent(&notice, sizeof(notice));
+	return 0;
 }
 
 static __always_inline int take_syscall(struct pt_regs *regs, long result, bool typed)
@@ -317,8 +325,8 @@ static __always_inline int take_syscall(struct pt_regs *regs, long result, bool 
 
 	if (result < 0 || !task_is_watched())
 		return 0;
-	if (key == SYSCALL_LISTEN)
-		return mysql_note_listener() & 0;
+	if (key == SYSCALL_UMASK || key == SYSCALL_LISTEN)
+		return (mysql_sides & MYSQL_SERVER) && mysql_note_server();
 	if (!(typed ? socket_identify_typed : socket_identify)(syscall_argument(regs, 0, 0), &id))
 		return 0;
 	recognise(&id, &mark);

@@ -41,7 +41,7 @@ static const struct setting settings_table[] = {
 	{ "tls_libraries", SETTING_LIST, AT(tls_libraries), "",
 	  "Paths of libssl to probe in every process, so that a client's TLS is decoded from its first command.",
 	  .check = check_library },
-	{ "max_connections", SETTING_NUMBER, AT(max_connections), "6144",
+	{ "max_connections", SETTING_NUMBER, AT(max_connections), "5000",
 	  "MySQL connections followed at once.", .min = 1, .max = 1000000 },
 	{ "max_prepared_statements", SETTING_NUMBER, AT(max_prepared_statements), "16384",
 	  "Prepared statements whose text is kept, over all connections.", .max = 4000000 },
@@ -130,7 +130,7 @@ static int make_helpers(struct probe *probe)
 
 static int mysql_load(struct probe *probe)
 {
-	static const unsigned syscalls[] = { SOCKET_SYSCALLS, SYSCALL_LISTEN };
+	static const unsigned syscalls[] = { SOCKET_SYSCALLS, SYSCALL_UMASK, SYSCALL_LISTEN };
 	const struct mysql_settings *settings = probe->settings;
 	bool servers = settings->side != SIDE_CLIENT, clients = settings->side != SIDE_SERVER;
 	struct mysql_state *state = probe->state;
@@ -158,7 +158,7 @@ static int mysql_load(struct probe *probe)
 	if (r >= 0)
 		r = make_helpers(probe);
 	if (r >= 0)
-		r = probe_hook_syscalls(probe, hook, syscalls, ELEMENTSOF(syscalls) - !servers);
+		r = probe_hook_syscalls(probe, hook, syscalls, ELEMENTSOF(syscalls));
 	if (r >= 0)
 		r = probe_attach(probe, bpf->skeleton);
 	if (r >= 0)

@@ -164,7 +164,7 @@ static void play(struct script *s, size_t from, size_t longest, bool at_random)
 		while (from < turn->end) {
 			size_t wanted = at_random ? 1 + roll(s, longest) : longest;
 			size_t end = MIN(turn->end, from + wanted), count = 0;
-			struct iovec vectors[3];
+			struct iovec vectors[3] = { 0 };
 
 			while (from < end) {
 				size_t size = at_random && count < 2 && roll(s, 2) ? roll(s, end - from)

@@ -260,4 +260,5 @@ static inline void rig_send(bool from_client, const void *bytes, size_t size)
 {
 	rig.now_ns++;
 	rig_call(from_client, &(struct iovec){ (void *)bytes, size }, 1);
+	rig.vectors = NULL;
 }

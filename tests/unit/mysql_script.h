@@ -192,8 +192,9 @@ static inline void put_attributes(struct script *s, size_t count)
 		{ 1, 1 }, { 2, 2 }, { 3, 4 }, { 5, 8 }, { 8, 8 }, { 13, 2 }, { 0xfe, -1 }, { 0xfc, -1 }
 	};
 	_cleanup_buffer_ struct buffer values = { 0 };
-	uint64_t nulls = roll(s, 1U << 30) & roll(s, 1U << 30);
+	uint64_t nulls = roll(s, 1U << 30);
 
+	nulls &= nulls >> 1; /* one in four */
 	put_int(&s->payload, count | 1 << 8, 2);
 	if (!count)
 		return;

@@ -422,7 +422,8 @@ FRAMER_INLINE void framer_feed(struct framer *f, __u32 slot)
 	 * own. */
 	if (f->gap && f->direction == FRAMER_REQUEST) {
 		f->gap = false;
-		if (c->waiting && c->expect != EXPECT_TAIL && c->expect != EXPECT_UPLOAD) {
+		if (c->waiting && c->expect != EXPECT_TAIL && c->expect != EXPECT_UPLOAD &&
+		    c->expect != EXPECT_LOGIN) {
 			framer_reject(slot);
 			f->verdict = VERDICT_FOLLOW;
 			f->stopped = 0;
