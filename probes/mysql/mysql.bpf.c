@@ -16,14 +16,11 @@ static __always_inline bool task_is_watched(void)
 	return sonde_in_scope() && (!sonde.filter.pid || sonde_current_pid() == sonde.filter.pid);
 }
 
-/* Loads the mark. Unix sockets have no close tracepoint, so this is where an inode's reuse is noticed. */
+/* For a socket with no mark. Unix sockets have no close tracepoint, so an inode's reuse is noticed here. */
 static __always_inline void recognise(const struct socket_id *id, struct socket_mark *mark)
 {
-	const struct connection *connection;
+	const struct connection *connection = bpf_map_lookup_elem(&mysql_connections, &id->inode);
 
-	if (socket_mark_load(id, mark))
-		return;
-	connection = bpf_map_lookup_elem(&mysql_connections, &id->inode);
 	if (connection && connection->number == id->number) {
 		mark->class = SOCKET_FOLLOWED;
 		mark->encrypted = connection->conversation.encrypted;
@@ -322,15 +319,21 @@ static __always_inline int take_syscall(struct pt_regs *regs, long result, bool 
 	struct transfer transfer;
 	struct socket_mark mark;
 	struct socket_id id;
+	bool marked;
 
-	if (result < 0 || !task_is_watched())
+	if (result < 0)
 		return 0;
 	if (key == SYSCALL_UMASK || key == SYSCALL_LISTEN)
-		return (mysql_sides & MYSQL_SERVER) && mysql_note_server();
+		return (mysql_sides & MYSQL_SERVER) && task_is_watched() && mysql_note_server();
 	if (!(typed ? socket_identify_typed : socket_identify)(syscall_argument(regs, 0, 0), &id))
 		return 0;
-	recognise(&id, &mark);
-	if (mark.class == SOCKET_OTHER || !transfer_from_syscall(&transfer, regs, key, result))
+	/* Files and other protocols leave before the scope is checked, since that costs more than this. */
+	marked = socket_mark_load(&id, &mark);
+	if (mark.class == SOCKET_OTHER || !task_is_watched())
+		return 0;
+	if (!marked)
+		recognise(&id, &mark);
+	if (!transfer_from_syscall(&transfer, regs, key, result))
 		return 0;
 	if (!result) {
 		if (transfer.inbound && mark.class == SOCKET_FOLLOWED)
@@ -387,7 +390,8 @@ int tls_return(struct pt_regs *regs)
 
 	if (!tls_leave(regs, &call, &transfer))
 		return 0;
-	recognise(&call.socket, &mark);
+	if (!socket_mark_load(&call.socket, &mark))
+		recognise(&call.socket, &mark);
 	if (mark.encrypted && mark.class != SOCKET_OTHER)
 		take_decrypted_bytes(&mark, &call, &transfer);
 	return 0;

@@ -11,6 +11,7 @@
 #define ALL_PROCESSES (-1)
 /* Files with a library's name that one process may offer before the search ends. */
 #define CANDIDATES_MAX 8
+#define ARGUMENTS 4
 #define REMOVALS_MAX 32
 
 static void *destroy_link(void *link)
@@ -61,26 +62,27 @@ static int attach_copy(struct openssl_copy *copy, const struct tls_programs *pro
 	const struct {
 		const char *name;
 		const struct bpf_program *program;
-		unsigned arguments;
 		bool optional; /* before OpenSSL 1.1.1, and in its forks */
 	} functions[OPENSSL_FUNCTIONS] = {
-		{ "SSL_write", programs->write, 2, false },
-		{ "SSL_read", programs->read, 2, false },
-		{ "SSL_write_ex", programs->write_ex, 4, true },
-		{ "SSL_read_ex", programs->read_ex, 4, true },
+		{ "SSL_write", programs->write, false },
+		{ "SSL_read", programs->read, false },
+		{ "SSL_write_ex", programs->write_ex, true },
+		{ "SSL_read_ex", programs->read_ex, true },
 	};
 	_cleanup_(elf_file_freep) struct elf_file *file = NULL;
 	_cleanup_(finish_removals) struct removals removals = { 0 };
 	int r = elf_file_open(fd, &file);
 
 	for (size_t i = 0; i < OPENSSL_FUNCTIONS && r >= 0; i++) {
-		struct uprobe_site site;
+		struct uprobe_site site = { 0 };
 
-		r = uprobe_locate(file, functions[i].name, functions[i].arguments, &site);
+		r = uprobe_locate(file, functions[i].name, ARGUMENTS, &site);
 		if (r == -ENOENT) {
 			r = functions[i].optional ? 0 : -ENOPKG;
 			continue;
 		}
+		/* The return probe must trap at the first instruction, so the other shares that trap. */
+		site.offset = site.entry;
 		/* The return probe goes first, so that no call is left in the table of calls. */
 		if (r >= 0)
 			r = uprobe_attach_to(pid, programs->leave, fd, &site, true, &copy->links[2 * i + 1]);
