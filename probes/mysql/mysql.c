@@ -38,6 +38,8 @@ static const struct setting settings_table[] = {
 	  .max = SQL_TEXT_MAX },
 	{ "max_digests", SETTING_NUMBER, AT(max_digests), "500",
 	  "Statements with series of their own; lighter ones are counted as __overflow__.", .max = 100000 },
+	{ "decode_tls", SETTING_BOOL, AT(decode_tls), "yes",
+	  "Read TLS connections, with uprobes on OpenSSL. They cost the watched program far more than plain text does." },
 	{ "tls_libraries", SETTING_LIST, AT(tls_libraries), "",
 	  "Paths of libssl to probe in every process, so that a client's TLS is decoded from its first command.",
 	  .check = check_library },
@@ -85,10 +87,14 @@ uint64_t mysql_publish(struct probe *probe, const struct mysql_decoded *decoded,
 
 static void on_process(void *user, const struct task_id *task, enum mysql_side side, bool starts_tls)
 {
-	struct mysql_state *state = ((struct probe *)user)->state;
+	const struct probe *probe = user;
+	const struct mysql_settings *settings = probe->settings;
+	struct mysql_state *state = probe->state;
 	enum tls_urgency urgency = side == MYSQL_SERVER ? TLS_NOW : TLS_IF_IT_STAYS;
 
-	if (task->pid)
+	if (!settings->decode_tls && starts_tls)
+		decoder_give_up_tls(state->decoder, (pid_t)task->pid);
+	if (settings->decode_tls && task->pid)
 		tls_watch_process(state->tls, (pid_t)task->pid, task->comm,
 				  starts_tls ? TLS_IN_USE : urgency);
 }
@@ -234,7 +240,7 @@ static int look_for_servers(struct probe *probe)
 	return r;
 }
 
-static int mysql_start(struct probe *probe)
+static int start_tls(struct probe *probe)
 {
 	const struct mysql_settings *settings = probe->settings;
 	struct mysql_state *state = probe->state;
@@ -242,8 +248,14 @@ static int mysql_start(struct probe *probe)
 
 	for (size_t i = 0; i < settings->tls_libraries.count && r >= 0; i++)
 		r = tls_watch_library(state->tls, settings->tls_libraries.items[i]);
-	if (r >= 0 && settings->side != SIDE_CLIENT)
-		r = look_for_servers(probe);
+	return r < 0 || settings->side == SIDE_CLIENT ? r : look_for_servers(probe);
+}
+
+static int mysql_start(struct probe *probe)
+{
+	const struct mysql_settings *settings = probe->settings;
+	int r = settings->decode_tls ? start_tls(probe) : 0;
+
 	if (r < 0)
 		return probe_fail(probe, r, "cannot start: %s", strerror(-r));
 	return probe->tracing ? 0 : mysql_counts_start(probe);

@@ -18,6 +18,7 @@ struct mysql_settings {
 	uint64_t max_digests;
 	uint64_t max_connections;
 	uint64_t max_prepared_statements;
+	bool decode_tls;
 	struct string_list tls_libraries;
 	struct buckets buckets;
 	struct buckets statement_buckets;

@@ -1,0 +1,65 @@
+"""The corners of socket capture: rare calls, several rings, deep pipelines, and TLS turned off."""
+
+import os
+
+import pytest
+
+from harness.mysql import COMMANDS, CONNECTIONS, TIMED, Server, expect
+from harness.sonde import Daemon, Trace
+from harness.util import workload
+
+PIPELINE_DEPTH = 16
+
+
+@pytest.fixture
+def server(cgroup):
+    with Server("mariadb", cgroup, client_cgroup=cgroup) as started:
+        yield started
+
+
+def test_sendmmsg_recvmmsg_and_sendfile(cgroup):
+    with Trace("mysql", "--cgroup", cgroup, "--json", "-o", "mysql.side=both") as trace:
+        cgroup.run([workload("rare_calls")])
+    seen = [(record["side"], record["statement"], record["rows"]) for record in trace.records()]
+    assert seen == [
+        (side, statement, 3) for statement in ("DO ?", "DO ?", None) for side in ("server", "client")
+    ]
+
+
+def test_text_and_outcome_meet_across_rings(cgroup, server):
+    """The client moves to another CPU, and so another ring, between each command and its reply."""
+    cpus = sorted(os.sched_getaffinity(0))
+    settings = {"mysql.side": "client", "daemon.ring_cpus": 1}
+    with Daemon(["mysql"], cgroup, settings) as sonde, server.connect("tcp", relayed=True) as client:
+        pid = client.link.process.pid
+        for turn in range(100):
+            with client.pipeline(lambda cpu=cpus[turn % len(cpus)]: os.sched_setaffinity(pid, {cpu})):
+                client.query(f"SELECT '{'x' * turn * 30}'")
+        expect(sonde, COMMANDS, 100, operation="SELECT")
+        assert list(sonde.metrics().by(TIMED, "digest").values()) == [100]
+
+
+def test_a_pipeline_past_the_limit_is_counted_as_lost(cgroup, server):
+    with (
+        Daemon(["mysql"], cgroup, {"mysql.side": "client"}) as sonde,
+        server.connect("tcp", relayed=True) as client,
+    ):
+        with client.pipeline():
+            for _ in range(PIPELINE_DEPTH + 4):
+                client.query("SELECT 1")
+        client.query("DO missing")
+        expect(sonde, COMMANDS, 1, operation="DO", result="1054")
+        assert sonde.metrics().total(COMMANDS, operation="SELECT", result="ok") == PIPELINE_DEPTH
+        assert sonde.metrics().lost("mysql") == {"map_full": 4}
+
+
+def test_with_decode_tls_off_nothing_is_probed(cgroup, server):
+    with Daemon(["mysql"], cgroup, {"mysql.decode_tls": "no"}) as sonde:
+        with server.connect("tls") as encrypted, server.connect("tcp") as plain:
+            encrypted.query("DO 1")
+            plain.query("SELECT 1")
+            expect(sonde, COMMANDS, 1, operation="SELECT")
+            metrics = sonde.metrics()
+        assert metrics.total(COMMANDS) == 1
+        assert metrics.by(CONNECTIONS, "transport", "decoded") == {("tls", "no"): 1, ("tcp", "yes"): 1}
+        assert metrics.total("sonde_probe_set_targets", set="mysql") == 0
