@@ -13,9 +13,11 @@ enum {
 /* The few that change how the text around them is read. */
 enum keyword_role {
 	ROLE_NONE,
+	ROLE_BY,
 	ROLE_CONSTANT, /* NULL, TRUE, FALSE */
 	ROLE_DEFAULT,
 	ROLE_DUPLICATE,
+	ROLE_IDENTIFIED,
 	ROLE_IN,
 	ROLE_KEEPS_CONSTANT, /* IS NULL and NOT NULL are syntax, not values */
 	ROLE_ROW,

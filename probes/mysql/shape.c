@@ -1,6 +1,7 @@
 #include "probes/mysql/shape.h"
 
 #include <string.h>
+#include <strings.h>
 
 #include "probes/mysql/keywords.h"
 
@@ -32,7 +33,7 @@ struct writer {
 	struct sql_token next;
 	char *out;
 	size_t length;
-	bool full;
+	bool stopped; /* nothing more is written */
 
 	enum last last;
 	enum keyword_role role; /* of the last token */
@@ -44,6 +45,7 @@ struct writer {
 	struct list lists[LIST_DEPTH_MAX];
 	size_t list_count;
 	bool after_duplicate; /* in ON DUPLICATE KEY UPDATE, VALUES() is a function */
+	bool after_identified;
 	bool cut_in_rows;
 
 	enum sql_operation operation;
@@ -69,12 +71,10 @@ static bool is_symbol(struct sql_token token, uint8_t symbol)
 	return token.kind == TOKEN_SYMBOL && token.start[0] == symbol;
 }
 
-static bool is_row_keyword(struct sql_token token)
+static bool is_word(struct sql_token token, const char *word)
 {
-	const struct sql_keyword *keyword =
-		token.kind == TOKEN_WORD ? sql_keyword_find(token.start, token.length) : NULL;
-
-	return keyword && keyword->role == ROLE_ROW;
+	return token.length == strlen(word) &&
+	       strncasecmp((const char *)token.start, word, token.length) == 0;
 }
 
 /* Makes room for a token, after a space if one is due, and returns where its bytes go. */
@@ -171,6 +171,8 @@ static void write_keyword(struct writer *w, const struct sql_keyword *keyword, s
 		role = ROLE_NONE;
 	else if (role == ROLE_ROW && w->role == ROLE_VALUES)
 		role = ROLE_VALUES;
+	else if (role == ROLE_IDENTIFIED)
+		w->after_identified = is_word(w->next, "BY") || is_word(w->next, "WITH");
 	else if (role == ROLE_DUPLICATE)
 		w->after_duplicate = w->next.kind == TOKEN_WORD;
 	else if ((role == ROLE_SUBQUERY || role == ROLE_WITH) && current_list(w))
@@ -238,7 +240,7 @@ static void skip_further_rows(struct writer *w)
 		size_t depth = 0;
 
 		take(w);
-		if (is_row_keyword(w->next))
+		if (is_word(w->next, "ROW"))
 			take(w);
 		if (w->next.kind != TOKEN_END && !is_symbol(w->next, '(')) {
 			*place(w, 1, false, LAST_COMMA) = ',';
@@ -314,7 +316,7 @@ static void write_symbol(struct writer *w, struct sql_token token)
 	case ';':
 		if (w->next.kind != TOKEN_END && !is_symbol(w->next, ';'))
 			*place(w, 1, false, LAST_OPERATOR) = ';';
-		w->after_duplicate = false;
+		w->after_duplicate = w->after_identified = false;
 		break;
 	default:
 		write_operator(w, token);
@@ -339,6 +341,18 @@ static void close_cut_list(struct writer *w)
 	w->cut_in_rows = list->is_row && list->depth == 1;
 }
 
+static bool has_room(const struct writer *w, struct sql_token token)
+{
+	return w->length + (token.kind == TOKEN_LITERAL ? 1 : token.length) + RESERVE <= SQL_SHAPE_SIZE;
+}
+
+/* Forgetting the quotes in IDENTIFIED BY 'secret' is a common slip. */
+static bool is_bare_password(const struct writer *w, struct sql_token token)
+{
+	return w->after_identified && w->role == ROLE_BY && token.kind != TOKEN_LITERAL &&
+	       !is_word(token, "PASSWORD") && !is_word(token, "RANDOM");
+}
+
 size_t sql_write_shape(struct sql_lexer *lexer, char out[static SQL_SHAPE_SIZE],
 		       enum sql_operation *operation)
 {
@@ -347,10 +361,9 @@ size_t sql_write_shape(struct sql_lexer *lexer, char out[static SQL_SHAPE_SIZE],
 	while (w.next.kind != TOKEN_END) {
 		struct sql_token token = take(&w);
 
-		/* A full buffer does not end the scan, since the rest may yet prove this reading wrong. */
-		w.full |= w.length + (token.kind == TOKEN_LITERAL ? 1 : token.length) + RESERVE >
-			  SQL_SHAPE_SIZE;
-		if (w.full)
+		/* The scan goes on, since the rest may yet prove this reading wrong. */
+		w.stopped |= !has_room(&w, token) || is_bare_password(&w, token);
+		if (w.stopped)
 			continue;
 
 		if (token.kind == TOKEN_WORD)
@@ -367,7 +380,7 @@ size_t sql_write_shape(struct sql_lexer *lexer, char out[static SQL_SHAPE_SIZE],
 	if (lexer->truncated && w.list_count)
 		close_cut_list(&w);
 	/* An INSERT that was cut among its rows shares the digest of one that was short enough. */
-	if (w.full || (lexer->truncated && !w.cut_in_rows)) {
+	if (w.stopped || (lexer->truncated && !w.cut_in_rows)) {
 		const char *mark = &SQL_CUT_MARK[w.length == 0];
 
 		w.length = stpcpy(out + w.length, mark) - out;

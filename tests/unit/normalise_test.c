@@ -167,6 +167,11 @@ static void broken_quoting_hides_the_rest(void **state)
 		{ "select 'it's Bob's secret'", "SELECT ? ..." },
 		{ "select 'a, ' secret '", "SELECT ? ..." },
 		{ "select `a from t where b='secret' and `c`", "SELECT ..." },
+		{ "create user u identified by s3cret!", "CREATE user u IDENTIFIED BY ..." },
+		{ "alter user u identified with p by `secret`", "ALTER user u IDENTIFIED WITH p BY ..." },
+		{ "create user u identified by random password",
+		  "CREATE user u IDENTIFIED BY random password" },
+		{ "select identified from t order by a", "SELECT IDENTIFIED FROM t ORDER BY a" },
 		{ "select 1 /* secret", "SELECT ? ..." },
 		{ "select /*!90000 it' */ ' secret -- '", "SELECT it ? ..." },
 	};
