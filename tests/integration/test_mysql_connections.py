@@ -16,14 +16,16 @@ from harness.mysql import (
     CONNECTIONS,
     FLAVOURS,
     FOLLOWED,
+    PASSWORD,
     TIMED,
     TRANSPORTS,
+    USER,
     Server,
     expect,
     template,
     wait_for_tls_probes,
 )
-from harness.mysql_client import BASIC, MODERN, Capability, frame
+from harness.mysql_client import BASIC, MODERN, Capability, LoginError, frame
 from harness.sonde import Daemon, Trace
 from harness.util import ROOT, free_port, wait_until
 
@@ -74,6 +76,60 @@ def test_garbage_sent_to_a_server_gives_no_statement(cgroup, server):
         assert sonde.metrics().total(TIMED) == 1
 
 
+def test_a_server_outside_the_scope_is_not_seen(cgroup, server):
+    with Daemon(["mysql"], cgroup.child("elsewhere"), {"mysql.side": "both"}) as sonde:
+        server.sql("DO 1")
+        metrics = sonde.metrics()
+    assert metrics.total(COMMANDS) == metrics.total("sonde_probe_set_targets", set="mysql") == 0
+
+
+# ---- Logins and servers of other kinds ----
+
+
+@pytest.mark.parametrize("server", ["mysql"], indirect=True)
+def test_every_path_of_mysqls_default_login(cgroup, server):
+    """With an empty cache the password is sent: under RSA on TCP, and as it is on a secure transport."""
+    server.sql(f"CREATE USER ann IDENTIFIED BY '{PASSWORD}'", "GRANT ALL ON *.* TO ann")
+    with server.connect("unix") as admin, Trace("mysql", "--cgroup", cgroup, "--json", "--raw") as trace:
+        for transport in TRANSPORTS:
+            admin.query("FLUSH PRIVILEGES", check=True)
+            for _ in ("empty cache", "full cache"):
+                server.shell(transport, "DO 1", "-uann", "--get-server-public-key")
+            with pytest.raises(LoginError):
+                server.connect(transport, password="wrong")
+    records = trace.records()
+    assert [record["statement"] for record in records].count("DO 1") == 6
+    assert {record["command"] for record in records} == {"query", "quit"}
+    assert PASSWORD not in trace.output
+    assert "lost" not in trace.log
+
+
+def test_a_thread_pool(cgroup):
+    """Any thread may serve a connection's next command."""
+    pool = ["--thread-handling=pool-of-threads", "--thread-pool-size=2"]
+    with Server("mariadb", cgroup, *pool) as server:
+        server.sysbench("unix", "prepare")
+        before = server.logged()
+        with Daemon(["mysql"], cgroup) as sonde:
+            for transport in TRANSPORTS:
+                server.sysbench(transport, "--threads=16", "--events=100", "run", workload="oltp_read_only")
+            expect(sonde, COMMANDS, (server.logged() - before)["Execute"], command="execute")
+            assert sonde.metrics().lost("mysql") == {}
+
+
+def test_a_replication_stream_gives_no_statement(cgroup):
+    with Server("mariadb", cgroup, "--log-bin=log", "--server-id=1") as server:
+        server.sql("CREATE TABLE t (n INT)", *(f"INSERT INTO t VALUES ({n})" for n in range(50)))
+        with Daemon(["mysql"], cgroup) as sonde:
+            login = [f"-u{USER}", f"-p{PASSWORD}", f"--socket={server.socket}"]
+            argv = server.client_command("mariadb-binlog", "--no-defaults", "-R", *login, "log.000001")
+            assert subprocess.check_output(argv).count(b"INSERT INTO t") == 50
+            expect(sonde, FOLLOWED, 0)
+            metrics = sonde.metrics()
+    assert metrics.total(COMMANDS, command="binlog_dump") == 1
+    assert metrics.total(COMMANDS, operation="INSERT") == 0
+
+
 # ---- Connections that were open first ----
 
 
@@ -91,11 +147,12 @@ def test_open_connections_are_joined_at_their_next_command(cgroup, server):
                 client.execute(statement, 1)
                 client.query("SELECT 1 FROM dual WHERE 0")
                 client.query("SELECT SLEEP(0)")
+                client.command("ping")
     expected = [(None, 2), (None, 1), ("SELECT ? FROM dual WHERE ?", 0), ("SELECT SLEEP(?)", 1)] * len(
         clients
     )
     for side in ("server", "client"):
-        records = [r for r in trace.records() if r["side"] == side and r["command"] != "quit"]
+        records = [r for r in trace.records() if r["side"] == side and r["command"] not in ("ping", "quit")]
         assert [(record["statement"], record["rows"]) for record in records] == expected
         assert {record["digest"] for record in records if record["command"] == "execute"} == {"unknown"}
 

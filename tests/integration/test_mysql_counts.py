@@ -89,7 +89,10 @@ class Setup:
 
 @pytest.fixture(scope="module", params=FLAVOURS)
 def setup(request):
-    with Cgroup() as cgroup, Server(request.param, cgroup, client_cgroup=cgroup) as server:
+    with (
+        Cgroup() as cgroup,
+        Server(request.param, cgroup, "--performance-schema=ON", client_cgroup=cgroup) as server,
+    ):
         server.sysbench("unix", "prepare")
         settings = {"mysql.side": "both", "mysql.tls_libraries": server.tls_libraries}
         with Daemon(["mysql"], cgroup, settings) as sonde, server.connect("unix") as admin:
@@ -109,6 +112,19 @@ def test_sysbench(setup, transport, prepared):
     # Ten a transaction, and one that meets a deadlock is run again.
     deadlocks = setup.growth(before, COMMANDS, "side", result=1213)["client"]
     assert timed[point_select.labels["digest"]] == 10 * (200 + deadlocks)
+
+
+def test_digests_group_statements_as_performance_schema_does(setup, transport):
+    summary = "performance_schema.events_statements_summary_by_digest"
+    setup.admin.query("UPDATE performance_schema.setup_consumers SET enabled = 'YES'", check=True)
+    setup.admin.query(f"TRUNCATE {summary}", check=True)
+    with setup.audit(transport, connections=1) as before:
+        setup.server.sysbench(transport, "--events=30", "--db-ps-mode=disable", "--sum-ranges=2", "run")
+    ours = setup.growth(before, TIMED, "digest", side="client")
+    theirs = setup.admin.query(
+        f"SELECT count_star FROM {summary} WHERE digest_text RLIKE 'sbtest|^BEGIN|^COMMIT'"
+    )
+    assert sorted(ours.values()) == sorted(int(count) for (count,) in theirs.rows)
 
 
 def test_the_command_line_client(setup, transport):

@@ -128,7 +128,7 @@ def test_a_command_lasts_from_its_first_byte_to_its_last_row(watch, transport):
     # The first row is too long for the server's buffer, so it is sent before the sleep.
     client.query("SELECT REPEAT('x', 100000) UNION ALL SELECT SLEEP(0.1)")
     send = client.link.send
-    client.link.send = lambda data: (send(data[:1]), time.sleep(0.15), send(data[1:]))
+    client.link.send = lambda data: (send(data[:1]), time.sleep(0.3), send(data[1:]))
     client.query("DO 1")
     del client.link.send
     for slow_rows, slow_request in watch.check(client):
