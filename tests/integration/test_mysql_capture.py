@@ -1,6 +1,8 @@
 """The corners of socket capture: rare calls, several rings, deep pipelines, and TLS turned off."""
 
+import functools
 import os
+import sys
 
 import pytest
 
@@ -33,7 +35,7 @@ def test_text_and_outcome_meet_across_rings(cgroup, server):
     with Daemon(["mysql"], cgroup, settings) as sonde, server.connect("tcp", relayed=True) as client:
         pid = client.link.process.pid
         for turn in range(100):
-            with client.pipeline(lambda cpu=cpus[turn % len(cpus)]: os.sched_setaffinity(pid, {cpu})):
+            with client.pipeline(functools.partial(os.sched_setaffinity, pid, {cpus[turn % len(cpus)]})):
                 client.query(f"SELECT '{'x' * turn * 30}'")
         expect(sonde, COMMANDS, 100, operation="SELECT")
         assert list(sonde.metrics().by(TIMED, "digest").values()) == [100]
@@ -51,6 +53,41 @@ def test_a_pipeline_past_the_limit_is_counted_as_lost(cgroup, server):
         expect(sonde, COMMANDS, 1, operation="DO", result="1054")
         assert sonde.metrics().total(COMMANDS, operation="SELECT", result="ok") == PIPELINE_DEPTH
         assert sonde.metrics().lost("mysql") == {"map_full": 4}
+
+
+OUTRUN = r"""
+import socket, threading
+client, server = socket.socketpair()
+def query(text):
+    return (len(text) + 1).to_bytes(4, "little") + b"\3" + text
+def answer(command, rows):
+    if command:
+        server.recv(len(command), socket.MSG_WAITALL)
+    server.send(bytes([7, 0, 0, 1, 0, rows, 0, 2, 0, 0, 0]))
+    client.recv(11)
+first, held_up, last = query(b"SELECT 1"), query(b"DO " + b"1" * 4_000_000), query(b"COMMIT")
+client.send(first)
+answer(first, 1)
+writer = threading.Thread(target=client.sendall, args=[first + held_up])
+writer.start()
+answer(first, 2)
+server.recv(len(held_up), socket.MSG_WAITALL)
+writer.join()
+answer(b"", 3)
+client.send(last)
+answer(last, 4)
+"""
+
+
+def test_a_reply_that_outruns_its_write_shifts_no_pairs(cgroup):
+    """One thread reads a reply while another is still inside the write that sent its command."""
+    with Trace("mysql", "--cgroup", cgroup, "--json", "-o", "mysql.side=client") as trace:
+        cgroup.run([sys.executable, "-c", OUTRUN])
+    assert [(record["statement"], record["rows"]) for record in trace.records()] == [
+        ("SELECT ?", 1),
+        ("COMMIT", 4),
+    ]
+    assert "lost" in trace.log
 
 
 def test_with_decode_tls_off_nothing_is_probed(cgroup, server):
