@@ -4,7 +4,6 @@ set(documents ${root}/usr/share/doc/sonde)
 
 function(compress file)
   execute_process(COMMAND gzip -9n ${file} COMMAND_ERROR_IS_FATAL ANY)
-  file(CHMOD ${file}.gz PERMISSIONS OWNER_READ OWNER_WRITE GROUP_READ WORLD_READ)
 endfunction()
 
 if(CPACK_GENERATOR STREQUAL DEB)
@@ -19,3 +18,6 @@ elseif(CPACK_GENERATOR STREQUAL RPM)
   file(COPY ${CPACK_SONDE_SOURCE_DIR}/LICENSE DESTINATION ${root}/usr/share/licenses/sonde)
   compress(${root}/usr/share/man/man8/sonde.8)
 endif()
+
+# What was made here has the builder's umask, which may be strict.
+execute_process(COMMAND chmod -R u=rwX,go=rX ${root} COMMAND_ERROR_IS_FATAL ANY)

@@ -65,6 +65,7 @@ def test_rpm_has_the_files_and_keeps_edited_settings(tmp_path):
     assert {"/usr/bin/sonde", "/usr/lib/systemd/system/sonde.service"} <= flags.keys()
     assert {"/usr/share/man/man8/sonde.8.gz", "/usr/share/licenses/sonde/LICENSE"} <= flags.keys()
     assert [path for path in flags if "sonde" not in path and ".build-id" not in path] == []
+    assert "------" not in command(*query, "--list", "--verbose")
     assert "libbpf.so.1" in command(*query, "--requires")
     assert "try-restart sonde.service" in command(*query, "--scripts")
 

@@ -107,7 +107,6 @@ def test_install_and_start():
     assert (show("UnitFileState"), show("ActiveState")) == ("enabled", "inactive")
     command("systemctl", "start", "sonde")
     assert running_sets() == set(SETS)
-    assert journal("--priority=warning") == ""
     assert status_field("Uid") != "0"
 
 
@@ -157,6 +156,10 @@ def test_mysql_commands_are_counted_in_plain_text_and_over_tls():
         assert server.logged()["Query"] == 33
         counted = scrape().by("sonde_mysql_commands_total", "result", side="server", command="query")
     assert counted == {"ok": 30, "1146": 3}
+
+
+def test_the_sandbox_caused_no_warning():
+    assert journal("--priority=warning") == ""
 
 
 def test_reload_stops_sets_and_gives_up_their_capabilities():
