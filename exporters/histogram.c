@@ -6,6 +6,9 @@
 #include "base/text.h"
 
 #define BAR_WIDTH 40
+/* Of an IEEE 754 double. */
+#define FRACTION_BITS 52
+#define EXPONENT_BIAS 1023
 
 struct histogram *histogram_new(size_t classic_buckets)
 {
@@ -40,12 +43,19 @@ int native_index(double value)
 		1.8340080864093424,
 		1.9152065613971474,
 	};
-	int exponent, below = 0;
-	double mantissa = 2 * frexp(value, &exponent);
+	const uint64_t fraction = (UINT64_C(1) << FRACTION_BITS) - 1;
+	union {
+		double value;
+		uint64_t bits;
+	} mantissa = { value };
+	int exponent = (int)(mantissa.bits >> FRACTION_BITS) - EXPONENT_BIAS, below = 0;
 
-	for (int i = 0; i < NATIVE_PER_DOUBLING; i++)
-		below += bounds[i] < mantissa;
-	return (exponent - 1) * NATIVE_PER_DOUBLING + below;
+	/* This is on every timed event's path, where frexp() and a scan of the bounds showed in the profile.
+	 */
+	mantissa.bits = (mantissa.bits & fraction) | (uint64_t)EXPONENT_BIAS << FRACTION_BITS;
+	for (int step = NATIVE_PER_DOUBLING / 2; step; step /= 2)
+		below += bounds[below + step] < mantissa.value ? step : 0;
+	return exponent * NATIVE_PER_DOUBLING + below + (mantissa.value > 1);
 }
 
 /* Widens the run of native buckets to take in `index`, with a little to spare. */
