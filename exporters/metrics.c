@@ -12,7 +12,7 @@
 /* Overflow series differ in their bounded labels. Should those not be so bounded, they overflow as well. */
 #define OVERFLOW_SERIES_MAX 1000
 #define MEMOS_MIN 64
-#define MEMOS_MAX 16384
+#define MEMOS_MAX 8192
 
 struct memo {
 	struct series_hash hash;
@@ -293,22 +293,25 @@ struct series *metric_recall(struct metric *metric, struct series_hash hash)
 	return NULL;
 }
 
-void metric_remember(struct metric *metric, struct series_hash hash, struct series *series)
+struct series *metric_remember(struct metric *metric, struct series_hash hash, struct series *series)
 {
 	size_t wanted = MAX(metric->memo_count, MEMOS_MIN), slot;
 
-	while (wanted < MEMOS_MAX && wanted < 2 * (size_t)HASH_COUNT(metric->series))
+	/* Many hashes can lead to one series, so the cache grows with its misses. */
+	if (wanted < MEMOS_MAX && ++metric->memo_misses > wanted / 2)
 		wanted *= 2;
 	if (metric->memos_stale || wanted != metric->memo_count) {
 		free(metric->memos);
 		metric->memos = calloc(wanted, sizeof(struct memo));
 		metric->memo_count = metric->memos ? wanted : 0;
+		metric->memo_misses = 0;
 		metric->memos_stale = false;
 	}
 	if (!metric->memos)
-		return;
+		return series;
 	slot = hash.low & (metric->memo_count - 1);
 	if (metric->memos[slot].series)
 		metric->memos[slot ^ 1] = metric->memos[slot];
 	metric->memos[slot] = (struct memo){ hash, series };
+	return series;
 }

@@ -83,6 +83,7 @@ struct series_hash {
 	uint64_t low, high;
 };
 struct series *metric_recall(struct metric *metric, struct series_hash hash);
-void metric_remember(struct metric *metric, struct series_hash hash, struct series *series);
+/* Returns `series`. */
+struct series *metric_remember(struct metric *metric, struct series_hash hash, struct series *series);
 /* For when the same hash may now stand for other labels. */
 void metrics_forget(struct metrics *metrics);

@@ -30,7 +30,7 @@ struct metric {
 	size_t overflow_series;
 	struct series *overflows; /* its series of sonde_series_overflow_total */
 	struct memo *memos;
-	size_t memo_count;
+	size_t memo_count, memo_misses;
 	bool memos_stale;
 	struct metric *prev, *next;
 };

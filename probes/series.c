@@ -70,16 +70,12 @@ struct series *probe_series(struct probe *probe, size_t metric, const struct tas
 	uint64_t cgroup_id = who ? task->cgroup_id : 0;
 	uint32_t pid = who && instance->owner->pid_label ? task->pid : 0;
 	struct series_hash hash;
-	struct series *series;
 
 	if (!probe->metrics[metric])
 		return NULL;
 	if (!hash_labels(cgroup_id, pid, values, instance->labels[metric].values, &hash))
 		return look_up(probe, metric, cgroup_id, pid, values);
-	series = metric_recall(probe->metrics[metric], hash);
-	if (series)
-		return series;
-	series = look_up(probe, metric, cgroup_id, pid, values);
-	metric_remember(probe->metrics[metric], hash, series);
-	return series;
+	return metric_recall(probe->metrics[metric], hash)
+		       ?: metric_remember(probe->metrics[metric], hash,
+					  look_up(probe, metric, cgroup_id, pid, values));
 }

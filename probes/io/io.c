@@ -1,6 +1,9 @@
 /* The io set: block I/O, charged to the process that caused it. io.bpf.c has the plan of the kernel side. */
 #include <errno.h>
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "base/clock.h"
 #include "probes/io/names.h"
 #include "probes/io/settings.h"
@@ -81,28 +84,58 @@ static int io_start(struct probe *probe)
 	return 0;
 }
 
+static struct series *look_up(struct probe *probe, size_t metric, const struct io_completion *event)
+{
+	const struct task_id *task = event->header.flags & IO_HAS_ORIGIN ? &event->origin.task : NULL;
+	const char *labels[] = { task ? task->comm : "", event->device, io_layer_name(event->device),
+				 io_op_name(event->header.op), io_cause_name(event->header.cause) };
+
+	return probe_series(probe, metric, task, metric == DURATION ? labels + 1 : labels);
+}
+
+/* One hash of the bytes behind the labels serves three families. */
+static struct series_hash key_of(const struct io_completion *event)
+{
+	struct {
+		char device[IO_DEVICE_NAME_SIZE], task[offsetof(struct task_id, tid)];
+		uint8_t op, cause;
+	} key = { .op = event->header.op, .cause = event->header.cause };
+	XXH128_hash_t hash;
+
+	memcpy(key.device, event->device, sizeof(key.device));
+	if (event->header.flags & IO_HAS_ORIGIN)
+		memcpy(key.task, &event->origin.task, sizeof(key.task));
+	hash = XXH3_128bits(&key, sizeof(key));
+	return (struct series_hash){ hash.low64, hash.high64 };
+}
+
+static struct series *series_of(struct probe *probe, size_t metric, struct series_hash key,
+				const struct io_completion *event)
+{
+	return metric_recall(probe->metrics[metric], key)
+		       ?: metric_remember(probe->metrics[metric], key, look_up(probe, metric, event));
+}
+
 static void count(struct probe *probe, const struct io_completion *event)
 {
 	const struct io_header *header = &event->header;
-	const struct task_id *task = header->flags & IO_HAS_ORIGIN ? &event->origin.task : NULL;
-	const char *op = io_op_name(header->op);
-	const char *labels[] = { task ? task->comm : "", event->device, io_layer_name(event->device), op,
-				 io_cause_name(header->cause) };
+	struct series_hash key = key_of(event);
 
 	if (event->bytes && !(header->flags & IO_REFUSED))
-		series_add(probe_series(probe, BYTES, task, labels), event->bytes);
+		series_add(series_of(probe, BYTES, key, event), event->bytes);
 	if (!(header->flags & IO_FIRST_PIECE))
 		return;
 	if (header->status) {
-		const char *error_labels[] = { event->device, op, io_status_name(header->status) };
+		const char *labels[] = { event->device, io_op_name(header->op),
+					 io_status_name(header->status) };
 
-		series_add(probe_series(probe, ERRORS, NULL, error_labels), 1);
+		series_add(probe_series(probe, ERRORS, NULL, labels), 1);
 	}
 	if (!(header->flags & IO_ENDS_REQUEST))
 		return;
-	series_add(probe_series(probe, OPERATIONS, task, labels), 1);
+	series_add(series_of(probe, OPERATIONS, key, event), 1);
 	if (header->flags & IO_HAS_DURATION)
-		series_observe(probe_series(probe, DURATION, task, labels + 1), event->duration_ns);
+		series_observe(series_of(probe, DURATION, key, event), event->duration_ns);
 }
 
 static void tell_join(struct probe *probe, const struct io_completion *event)

@@ -162,13 +162,9 @@ static struct series *look_up(struct probe *probe, size_t metric, const struct m
 static inline struct series *series_of(struct probe *probe, size_t metric, struct series_hash key,
 				       const struct mysql_decoded *decoded, const char *digest)
 {
-	struct series *series = metric_recall(probe->metrics[metric], key);
-
-	if (!series) {
-		series = look_up(probe, metric, decoded, digest);
-		metric_remember(probe->metrics[metric], key, series);
-	}
-	return series;
+	return metric_recall(probe->metrics[metric], key)
+		       ?: metric_remember(probe->metrics[metric], key,
+					  look_up(probe, metric, decoded, digest));
 }
 
 static inline struct series_hash key_of(const struct mysql_decoded *decoded, uint64_t first, uint64_t second)
