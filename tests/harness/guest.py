@@ -119,7 +119,7 @@ def _write_job(exchange, argv, environment):
         "PATH": "/usr/sbin:/usr/bin:/sbin:/bin",
         "HOME": "/root",
         "LANG": "C.UTF-8",
-        "TMPDIR": "/var/tmp",
+        "TMPDIR": "/scratch",
         "PYTHONPATH": str(ROOT / "tests"),
         "PYTHONUNBUFFERED": "1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",

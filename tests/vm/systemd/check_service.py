@@ -229,6 +229,8 @@ def test_purge_leaves_nothing():
     DROP_IN.write_text("[metrics]\nmax_series = 500\n")
     assert "/usr/bin/sonde" in files_named_sonde()
     command("dpkg", "--purge", "sonde")
+    # systemd deletes the private /tmp in the background.
+    wait_until(lambda: "systemd-private" not in files_named_sonde())
     assert files_named_sonde() == ""
     assert (show("LoadState"), show("ActiveState")) == ("not-found", "inactive")
     assert subprocess.run(["getent", "passwd", "sonde"], check=False).returncode != 0
