@@ -1,4 +1,4 @@
-"""The BPF programs and maps that a process holds."""
+"""The BPF programs, maps and files that a process holds."""
 
 import contextlib
 import json
@@ -15,6 +15,14 @@ def held(pid, kind):
             details = dict(re.findall(r"(\w+):\s*(.*)", path.read_text()))
             if f"{kind}_type" in details and f"{kind}_id" in details:
                 found[int(details[f"{kind}_id"])] = details
+    return found
+
+
+def open_files(pid):
+    found = []
+    for path in Path(f"/proc/{pid}/fd").iterdir():
+        with contextlib.suppress(OSError):
+            found.append(str(path.readlink()))
     return found
 
 

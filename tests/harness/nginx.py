@@ -290,10 +290,21 @@ class Nginx:
         return connection
 
     def exchange(self, data):
-        """Sends bytes and returns all that comes back. nginx has logged them by the time it closes."""
+        """Sends bytes and returns all that comes back, once nginx is done with the requests."""
+        log, reply = self.dir / "access.log", b""
+        start = log.stat().st_size if log.exists() else None
         with self.connect(data) as connection, contextlib.suppress(ConnectionResetError):
-            return b"".join(iter(lambda: connection.recv(65536), b""))
-        return b""
+            reply = b"".join(iter(lambda: connection.recv(65536), b""))
+
+        def logged():
+            with log.open("rb") as lines:
+                lines.seek(start)
+                return lines.read().count(b"\n") >= reply.count(b"HTTP/1.1 ") + reply.count(b"\ninner\n")
+
+        # With a lingering close, nginx ends the last request only after the client has gone.
+        if start is not None:
+            wait_until(logged, "nginx to log the requests", interval=0.002)
+        return reply
 
     def get(self, *paths, method="GET", host="shop.example"):
         """Pipelines the requests on one connection."""

@@ -80,8 +80,9 @@ class _Process:
             raise TimeoutError(f"{error}:\n{self.log}") from None
 
     def stop(self, how=signal.SIGTERM, check=True):
-        self.process.send_signal(how)
+        # In this order: a SIGCONT during the exit would undo the stop that LeakSanitizer waits for.
         self.process.send_signal(signal.SIGCONT)
+        self.process.send_signal(how)
         try:
             status = self.process.wait(TIMEOUT)
         finally:

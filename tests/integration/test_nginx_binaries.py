@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import nginx
+from harness import kernel, nginx
 from harness.cgroup import Cgroup
 from harness.nginx import DURATION, REQUESTS, Nginx, assert_matches_log, counted, wait_for_targets
 from harness.sonde import Daemon, Trace, overrides, run
@@ -80,10 +80,6 @@ def test_probes_sit_on_emulated_instructions_and_leave_nothing(cgroup, version):
         assert START in found
 
 
-def open_files(sonde):
-    return [os.readlink(fd) for fd in Path(f"/proc/{sonde.pid}/fd").iterdir() if fd.exists()]
-
-
 @pytest.mark.parametrize("daemon", [False, True])
 def test_a_new_nginx_is_watched_and_then_let_go(cgroup, daemon):
     with Daemon(["nginx"], cgroup) as sonde:
@@ -92,9 +88,9 @@ def test_a_new_nginx_is_watched_and_then_let_go(cgroup, daemon):
             wait_for_targets(sonde, 1)
             nginx.every_route(site)
             assert_matches_log(sonde, site)
-            assert str(site.binary) in open_files(sonde)
+            assert str(site.binary) in kernel.open_files(sonde.pid)
         wait_for_targets(sonde, 0)
-        assert not any(str(site.binary) in path for path in open_files(sonde))
+        assert not any(str(site.binary) in path for path in kernel.open_files(sonde.pid))
         assert sonde.log.count("nginx: watching") == 1
 
 

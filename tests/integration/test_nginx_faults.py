@@ -2,14 +2,12 @@
 
 import json
 import os
-import re
 import resource
 import signal
 import struct
 import subprocess
-from pathlib import Path
 
-from harness import nginx
+from harness import kernel, nginx
 from harness.nginx import REQUESTS, Nginx, assert_matches_log, wait_for_targets
 from harness.sonde import Daemon
 from harness.util import wait_until
@@ -20,13 +18,8 @@ def bpftool(*arguments):
     return json.loads(subprocess.run(argv, capture_output=True, check=False).stdout)
 
 
-def held_ids(sonde, kind):
-    infos = "".join(info.read_text() for info in Path(f"/proc/{sonde.pid}/fdinfo").iterdir())
-    return set(re.findall(rf"^{kind}_id:\s*(\d+)", infos, re.MULTILINE))
-
-
 def map_ids(sonde):
-    return {bpftool("map", "show", "id", n).get("name"): n for n in held_ids(sonde, "map")}
+    return {bpftool("map", "show", "id", n).get("name"): n for n in kernel.held(sonde.pid, "map")}
 
 
 def in_flight(sonde):
@@ -110,7 +103,7 @@ def test_a_binary_is_attached_once_descriptors_are_free_again(cgroup):
 
 def test_killing_sonde_under_load_leaves_nginx_unharmed(cgroup):
     with Nginx(cgroup, "1.26") as site, Daemon(["nginx"], cgroup) as sonde:
-        workers, programs = site.workers(), held_ids(sonde, "prog")
+        workers, programs = site.workers(), kernel.held(sonde.pid, "prog")
         load = nginx.h2load(site, "h2c", 30000, paths=["/ok", "/moved"])
         site.wait_for_log(5000)
         sonde.kill()

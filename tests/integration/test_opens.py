@@ -95,8 +95,11 @@ def test_io_uring_opens_with_no_completion_are_counted_as_lost(cgroup, stage):
             return metrics.total(OPENS) + sum(metrics.lost("opens").values()) == 26 and metrics
 
         metrics = wait_until(accounted, "the overflowed requests to be given up", interval=0.2)
-    assert metrics.by(OPENS, "result") == {"EINVAL": 1, "ok": 16}
-    assert metrics.lost("opens") == {"unmatched": 9}
+    # One skips its completion. Up to eight overflow: fewer if some end after the queue has been read.
+    seen = metrics.total(OPENS, result="ok")
+    assert 16 <= seen <= 24
+    assert metrics.total(OPENS, result="EINVAL") == 1
+    assert metrics.lost("opens") == {"unmatched": 25 - seen}
 
 
 def test_watches_match_the_full_path(cgroup, stage):
