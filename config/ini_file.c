@@ -8,8 +8,8 @@
 #include <ini.h>
 
 #include "base/cleanup.h"
+#include "config/ini_value.h"
 
-#define BLANKS " \t\v\f"
 #define UTF8_BOM "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
 
@@ -33,33 +33,18 @@ static void _printf_(2, 3) fail(struct reader *reader, const char *format, ...)
 	reader->error = -EINVAL;
 }
 
-static char *trim(char *text)
-{
-	size_t size;
-
-	text += strspn(text, BLANKS);
-	for (size = strlen(text); size && strchr(BLANKS, text[size - 1]);)
-		text[--size] = '\0';
-	return text;
-}
-
-static bool is_blank_or_comment(const char *text)
-{
-	return strchr(";#", text[strspn(text, BLANKS)]);
-}
-
 /* inih does not report a section that has no keys, so headers are read here. */
 static void read_header(struct reader *reader, const char *header)
 {
 	const char *close = strchr(header, ']');
 	char *name;
 
-	if (!close || !is_blank_or_comment(close + 1)) {
+	if (!close || !ini_is_blank_or_comment(close + 1)) {
 		fail(reader, "bad section header; write it as [name], on a line of its own");
 		return;
 	}
 	snprintf(reader->section, sizeof(reader->section), "%.*s", (int)(close - header - 1), header + 1);
-	name = trim(reader->section);
+	name = ini_trim(reader->section);
 	memmove(reader->section, name, strlen(name) + 1);
 	reader->error = sections_check_name(reader->sections, reader->section, &reader->cause);
 }
@@ -95,46 +80,13 @@ static char *read_line(char *line, int room, void *stream)
 	line[size] = '\0';
 	for (char *space; (space = strstr(line, NO_BREAK_SPACE));)
 		memset(space, ' ', strlen(NO_BREAK_SPACE));
-	start = line + strspn(line, BLANKS);
+	start = line + strspn(line, INI_BLANKS);
 	if (*start == '[')
 		read_header(reader, start);
-	else if (!is_blank_or_comment(start) && !strpbrk(start, "=:"))
+	else if (!ini_is_blank_or_comment(start) && !strpbrk(start, "=:"))
 		fail(reader, "\"%.80s\" has no \"=\"; write KEY = VALUE, or start a comment with \";\"",
 		     start);
 	return reader->error ? NULL : line;
-}
-
-/* Removes a trailing comment, and quotes that enclose the whole value. NULL if a quote is not closed. */
-static char *clean_value(char *value)
-{
-	static const char *const quotes[][2] = {
-		{ "\"", "\"" },
-		{ "'", "'" },
-		{ "\xe2\x80\x9c", "\xe2\x80\x9d" },
-		{ "\xe2\x80\x98", "\xe2\x80\x99" },
-	};
-
-	for (size_t i = 0; i < ELEMENTSOF(quotes); i++) {
-		size_t size = strlen(quotes[i][0]);
-		char *close;
-
-		if (strncmp(value, quotes[i][0], size) != 0)
-			continue;
-		close = strstr(value + size, quotes[i][1]);
-		if (!close)
-			return NULL;
-		if (is_blank_or_comment(close + size)) {
-			*close = '\0';
-			return value + size;
-		}
-	}
-	for (char *c = value; *c; c++) {
-		if (strchr(";#", *c) && (c == value || strchr(BLANKS, c[-1]))) {
-			*c = '\0';
-			break;
-		}
-	}
-	return trim(value);
 }
 
 static int on_key(void *user, const char *section _unused_, const char *key, const char *text,
@@ -143,7 +95,7 @@ static int on_key(void *user, const char *section _unused_, const char *key, con
 	struct reader *reader = user;
 	_cleanup_buffer_ struct buffer entry = { 0 };
 	_cleanup_free_ char *copy = strdup(text);
-	const char *value = copy ? clean_value(copy) : NULL, *first;
+	const char *value = copy ? ini_value_clean(copy) : NULL, *first;
 
 	buffer_printf(&entry, "\n%s\t%s\t", reader->section, key);
 	first = strcasestr(buffer_string(&reader->seen), buffer_string(&entry));
@@ -197,7 +149,7 @@ int ini_read_text(const struct section *sections, const char *name, const char *
 	reader.next = size >= 3 && memcmp(text, UTF8_BOM, 3) == 0 ? text + 3 : text;
 	reader.end = text + size;
 
-	/* Debian's inih takes its options as variables. Comments and quotes are left to clean_value(). */
+	/* Debian's inih takes its options as variables. Comments and quotes are left to ini_value_clean(). */
 	ini_max_line = INI_LINE_BYTES_MAX + 4;
 	ini_allow_multiline = false;
 	ini_allow_inline_comments = false;

@@ -4,6 +4,7 @@
 
 #include "base/cleanup.h"
 #include "base/suggest.h"
+#include "config/ini_value.h"
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names to declare */
 #define FOREACH_SETTING(section, setting, sections)                                                          \
@@ -130,12 +131,9 @@ int sections_override(const struct section *sections, const char *assignment, st
 
 static void put_line(struct buffer *out, const char *key, const char *value)
 {
-	size_t size = strlen(value);
-	bool fragile = size &&
-		       (strpbrk(value, ";#\"'") || strchr(" \t", value[0]) || strchr(" \t", value[size - 1]));
-	const char *quote = !fragile ? "" : strchr(value, '"') ? "'" : "\"";
-
-	buffer_printf(out, "%s =%s%s%s%s\n", key, size ? " " : "", quote, value, quote);
+	buffer_printf(out, "%s =%s", key, *value ? " " : "");
+	ini_value_put(out, value);
+	buffer_putc(out, '\n');
 }
 
 static void put_subsections(const struct section *sections, const char *name, struct buffer *out)
