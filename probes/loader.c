@@ -25,11 +25,6 @@ int probe_fail(struct probe *probe, int error, const char *format, ...)
 	return error ? -abs(error) : -EINVAL;
 }
 
-const char *probe_failure(const struct probe *probe)
-{
-	return instance_of(probe)->failure;
-}
-
 static int fail_in_kernel(struct probe *probe, int error, const char *what)
 {
 	const char *remedy =

@@ -110,9 +110,6 @@ int probe_load(struct probe *probe, struct bpf_object_skeleton *skeleton);
 /* Any thread. Call it before destroying a loaded skeleton, except in `unload`. */
 void probe_forget(struct probe *probe, const struct bpf_object_skeleton *skeleton);
 
-/* What probe_fail() last kept. */
-const char *probe_failure(const struct probe *probe);
-
 /*
  * Has the shared sys_exit program tail-call `program`, a loaded SYSCALL_PROGRAM, for these syscall keys,
  * until the set stops. A syscall has one owner. Call it before probe_attach().

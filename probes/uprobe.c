@@ -64,12 +64,6 @@ int uprobe_attach(const struct bpf_program *program, int fd, const struct uprobe
 	return uprobe_attach_to(-1, program, fd, site, false, ret);
 }
 
-int uprobe_attach_return(const struct bpf_program *program, int fd, const struct uprobe_site *site,
-			 struct bpf_link **ret)
-{
-	return uprobe_attach_to(-1, program, fd, site, true, ret);
-}
-
 const char *uprobe_explain(int error)
 {
 	switch (abs(error)) {

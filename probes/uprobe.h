@@ -37,9 +37,7 @@ int uprobe_locate(struct elf_file *file, const char *function, unsigned argument
  */
 int uprobe_attach(const struct bpf_program *program, int fd, const struct uprobe_site *site,
 		  struct bpf_link **ret);
-int uprobe_attach_return(const struct bpf_program *program, int fd, const struct uprobe_site *site,
-			 struct bpf_link **ret);
-/* Either of those for the threads of one process only, or for all if `pid` is -1. */
+/* The same or a return probe, for the threads of one process only, or for all if `pid` is -1. */
 int uprobe_attach_to(pid_t pid, const struct bpf_program *program, int fd, const struct uprobe_site *site,
 		     bool on_return, struct bpf_link **ret);
 

@@ -71,7 +71,6 @@ enum mysql_command_code {
 /* The first byte of a length-encoded integer, from which on two, three or eight bytes hold the value. */
 #define MYSQL_LENENC_2 0xfc
 #define MYSQL_LENENC_3 0xfd
-#define MYSQL_LENENC_8 0xfe
 
 /* Types whose binary values have a fixed size. Every other value starts with its length. */
 enum mysql_type {

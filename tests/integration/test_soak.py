@@ -19,6 +19,9 @@ from harness.sonde import SETS, Daemon
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", "0"))
 ROUNDS_MIN = 6
+# No tracepoint tells when a file is clean, so io keeps entries until their room is needed. Tables this small
+# are full early in a long run, and the rest of it shows that eviction costs no count.
+SMALL_TABLES = {"io.tracked_origins": 256, "io.tracked_files": 64, "io.tracked_ranges": 256}
 
 
 class Machine:
@@ -88,7 +91,8 @@ def test_counts_stay_exact_and_the_footprint_flat_under_churn(machine, cgroup, t
     """One daemon is reloaded with its sets untouched, and must miss nothing. The other restarts them all."""
     ini = tmp_path / "sonde.ini"
     ini.touch()
-    with Daemon(SETS, cgroup) as steady, Daemon(SETS, cgroup, file=ini) as restarted:
+    settings = SMALL_TABLES | {"io.devices": machine.disk.name}
+    with Daemon(SETS, cgroup, settings) as steady, Daemon(SETS, cgroup, settings, file=ini) as restarted:
 
         def reload_both():
             ini.write_text(f"[daemon]\nring_cpus = {1 + number % 2}\n")
@@ -112,7 +116,7 @@ def test_counts_stay_exact_and_the_footprint_flat_under_churn(machine, cgroup, t
 
 
 def test_a_flood_in_one_set_costs_the_others_nothing(machine, cgroup, stage):
-    with Daemon(SETS, cgroup, {"opens.ring_size": "4K"}) as sonde:
+    with Daemon(SETS, cgroup, {"opens.ring_size": "4K", "io.devices": machine.disk.name}) as sonde:
         flood = opens.Bursts(cgroup, stage)
         flood.start(10**9)
         machine.round(0, lambda: None)
