@@ -13,14 +13,16 @@ from harness.diskload import OPERATIONS, cold_file
 from harness.disks import KIB, MIB, LoopDisk, run
 from harness.sonde import Daemon
 from harness.util import workload
-from pairing import OTHER_CPU, WORK_CPU, cpu_ns, heading, paired, pinned, report, toggled
+from pairing import ALL_SETS, OTHER_CPU, WORK_CPU, cpu_ns, heading, paired, pinned, report, running, toggled
 
 READS, WRITES = 100, 500
 ROUNDS, CYCLES, BURSTS = 401, 21, 5
+# The other sets cannot be scoped by device, so with them on, the loads run in a cgroup.
+SCOPE = Cgroup() if ALL_SETS else None
 
 
 @contextlib.contextmanager
-def bursts(mode, path, count, cgroup=None):
+def bursts(mode, path, count, cgroup=SCOPE):
     """Gives a function that runs one burst and returns microseconds an operation."""
     argv = pinned(WORK_CPU, [workload("diskburst"), mode, path, count])
     argv = cgroup.command(argv) if cgroup else argv
@@ -34,7 +36,7 @@ def bursts(mode, path, count, cgroup=None):
 
 
 def sonde(disk):
-    return Daemon(["io"], None, {"io.devices": disk.name}, prefix=pinned(OTHER_CPU))
+    return Daemon(running("io"), SCOPE, {"io.devices": disk.name}, prefix=pinned(OTHER_CPU))
 
 
 @contextlib.contextmanager
@@ -128,7 +130,7 @@ def own_cost(disk):
     load += ["--ioengine=io_uring", "--iodepth=64", "--iodepth_batch=32", "--time_based", "--runtime=3"]
     with sonde(disk) as daemon:
         before = cpu_ns(daemon.pid)
-        run(*pinned(WORK_CPU, load))
+        run(*pinned(WORK_CPU, SCOPE.command(load) if SCOPE else load))
         metrics = daemon.metrics()
         spent = cpu_ns(daemon.pid) - before
     events = metrics.total(OPERATIONS)
@@ -148,4 +150,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with SCOPE or contextlib.nullcontext():
+        main()

@@ -20,15 +20,15 @@ from harness.cgroup import Cgroup
 from harness.mysql import Server
 from harness.sonde import Daemon
 from harness.util import free_port, wait_until
-from pairing import OTHER_CPU, WORK_CPU, cpu_ns, heading, paired, pinned, report, toggled
+from pairing import OTHER_CPU, WORK_CPU, cpu_ns, heading, paired, pinned, report, running, toggled
 
 BURST = 100
 ROUNDS = 301
 ROWS = 10_000
 
 
-def daemon(cgroup, sets=("mysql",), **settings):
-    return lambda: Daemon(sets, cgroup, settings, prefix=pinned(OTHER_CPU))
+def daemon(cgroup, sets=None, **settings):
+    return lambda: Daemon(sets or running("mysql"), cgroup, settings, prefix=pinned(OTHER_CPU))
 
 
 def burst_of(pid, request):
@@ -180,6 +180,7 @@ def own(server, _):
     heading("mysql: sonde's own CPU time for each event")
     for name, sets, workload, prepared, target in (
         ("a prepared point select", ["mysql"], "oltp_point_select", "auto", 0.25),
+        ("the same with the join on", ["mysql", "io"], "oltp_point_select", "auto", 0.25),
         ("a point select to normalise", ["mysql"], "oltp_point_select", "disable", 1.5),
         ("the same with the join on", ["mysql", "io"], "oltp_point_select", "disable", 1.5),
         ("oltp_read_only's statements to normalise", ["mysql"], "oltp_read_only", "disable", 1.5),

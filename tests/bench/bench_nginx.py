@@ -70,9 +70,11 @@ def start_bpftrace(stack, variant):
     return process
 
 
-def start_sonde(stack, cgroup, resolution, sets=("nginx",)):
+def start_sonde(stack, cgroup, resolution):
     prefix = pairing.pinned(pairing.OTHER_CPU)
-    return stack.enter_context(Daemon(sets, cgroup, {"nginx.resolution": resolution}, prefix=prefix))
+    return stack.enter_context(
+        Daemon(pairing.running("nginx"), cgroup, {"nginx.resolution": resolution}, prefix=prefix)
+    )
 
 
 def added_cost(version, targets):

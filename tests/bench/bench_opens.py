@@ -9,7 +9,7 @@ from harness import opens
 from harness.cgroup import Cgroup
 from harness.sonde import Daemon, Trace
 from harness.util import wait_until
-from pairing import OTHER_CPU, WORK_CPU, cpu_ns, heading, pinned, report, toggled
+from pairing import OTHER_CPU, WORK_CPU, cpu_ns, heading, pinned, report, running, toggled
 
 BURST = 2000
 
@@ -42,7 +42,7 @@ def main(cgroup, stage):
     count = f"tracepoint:syscalls:sys_exit_openat /pid == {pid}/ {{ @[comm, args->ret < 0] = count(); }}"
     tracers = {
         "nothing (the noise floor)": contextlib.nullcontext,
-        "sonde run": lambda: Daemon(["opens"], cgroup, prefix=on_other),
+        "sonde run": lambda: Daemon(running("opens"), cgroup, prefix=on_other),
         "sonde run, with a watch": lambda: Daemon(
             ["opens"], cgroup, {"opens.watch.a": "/etc/*"}, prefix=on_other
         ),

@@ -10,13 +10,21 @@ import random
 import statistics
 from pathlib import Path
 
+from harness.sonde import SETS
+
 ROUNDS = 101
+ALL_SETS = bool(os.environ.get("BENCH_ALL_SETS"))
 # The measured work gets the last core; tracers and load generators get the first.
 WORK_CPU, OTHER_CPU = max(os.sched_getaffinity(0)), min(os.sched_getaffinity(0))
 
 
 def pinned(cpu, argv=()):
     return ["taskset", "-c", str(cpu), *map(str, argv)]
+
+
+def running(name):
+    """The sets that are on while this one is measured."""
+    return SETS if ALL_SETS else [name]
 
 
 def cpu_ns(pid):
@@ -72,11 +80,9 @@ def heading(text):
     print(f"\n{text}", flush=True)
 
 
-def report(label, value, unit, at_most=None, at_least=None):
+def report(label, value, unit, at_most=None):
     """One line of results, with its target if it has one."""
     line = f"  {label:<66} {value:>10.{0 if abs(value) >= 1000 else 3}f} {unit:<6}"
     if at_most is not None:
         line += f" target <= {at_most:g}: {'met' if value <= at_most else 'MISSED'}"
-    if at_least is not None:
-        line += f" target >= {at_least:g}: {'met' if value >= at_least else 'MISSED'}"
     print(line.rstrip(), flush=True)
