@@ -25,7 +25,7 @@ void histogram_free(struct histogram *histogram)
 int native_index(double value)
 {
 	/* 2^(i/16) */
-	static const double bounds[NATIVE_PER_DOUBLING] = {
+	static const double bounds[NATIVE_PER_DOUBLING + 1] = {
 		1.0,
 		1.0442737824274138,
 		1.0905077326652577,
@@ -42,19 +42,24 @@ int native_index(double value)
 		1.7562521603732995,
 		1.8340080864093424,
 		1.9152065613971474,
+		2.0,
 	};
+	/* The last bound up to 1 + i/32. A 32nd is narrower than any bucket, so one comparison settles the
+	 * rest. */
+	static const uint8_t nearest[32] = { 0, 0, 1,  2,  2,  3,  3,  4,  5,  5,  6,  6,  7,  7,  8,  8,
+					     9, 9, 10, 10, 11, 11, 12, 12, 12, 13, 13, 14, 14, 14, 15, 15 };
 	const uint64_t fraction = (UINT64_C(1) << FRACTION_BITS) - 1;
 	union {
 		double value;
 		uint64_t bits;
 	} mantissa = { value };
-	int exponent = (int)(mantissa.bits >> FRACTION_BITS) - EXPONENT_BIAS, below = 0;
+	int exponent = (int)(mantissa.bits >> FRACTION_BITS) - EXPONENT_BIAS;
+	int below = nearest[(mantissa.bits & fraction) >> (FRACTION_BITS - 5)];
 
-	/* This is on every timed event's path, where frexp() and a scan of the bounds showed in the profile.
+	/* This is on every timed event's path, so it has no call and no branch.
 	 */
 	mantissa.bits = (mantissa.bits & fraction) | (uint64_t)EXPONENT_BIAS << FRACTION_BITS;
-	for (int step = NATIVE_PER_DOUBLING / 2; step; step /= 2)
-		below += bounds[below + step] < mantissa.value ? step : 0;
+	below += bounds[below + 1] < mantissa.value;
 	return exponent * NATIVE_PER_DOUBLING + below + (mantissa.value > 1);
 }
 
