@@ -19,7 +19,7 @@ static const struct setting settings_table[] = {
 	  "wildcard.",
 	  .check = nginx_binary_pattern_check },
 	{ "resolution", SETTING_CHOICE, SETTING_AT(resolution), "microsecond",
-	  "With millisecond, nginx's own start time replaces the start probe, for half the cost.",
+	  "With millisecond, nginx's own start time replaces the start probe, for about two thirds of the cost.",
 	  .choices = resolutions },
 	{ "buckets", SETTING_BUCKETS, SETTING_AT(buckets),
 	  "100us, 250us, 500us, 1ms, 2.5ms, 5ms, 10ms, 25ms, 50ms, 100ms, 250ms, 500ms, 1s, 2.5s, 5s, 10s, "
