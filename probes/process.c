@@ -200,6 +200,21 @@ int process_exe_path(pid_t pid, char path[PATH_MAX])
 	return 0;
 }
 
+int process_name(pid_t pid, char name[COMM_SIZE])
+{
+	_cleanup_close_ int fd = open_proc(pid, "comm", O_RDONLY);
+	ssize_t size;
+
+	if (fd < 0)
+		return fd;
+	memset(name, 0, COMM_SIZE);
+	size = read(fd, name, COMM_SIZE);
+	if (size <= 0)
+		return size < 0 ? -errno : -ESRCH;
+	name[size - 1] = '\0'; /* was a newline */
+	return 0;
+}
+
 int process_open_exe(pid_t pid)
 {
 	return reopen_regular(open_proc(pid, "exe", O_PATH));

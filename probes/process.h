@@ -10,6 +10,7 @@
 #include <sys/types.h>
 
 #include "base/cleanup.h"
+#include "probes/event.h"
 
 /*
  * Calls visit() for each process in a cgroup v2 directory and below it, or for all if `cgroup` is NULL or
@@ -53,3 +54,6 @@ struct file_resolver *file_resolver_free(struct file_resolver *resolver);
 DEFINE_CLEANUP(struct file_resolver *, file_resolver_free)
 
 int file_resolver_identify(struct file_resolver *resolver, int fd, struct file_id *ret);
+
+/* The process's name, with zeros after its end as BPF programs have it. */
+int process_name(pid_t pid, char name[COMM_SIZE]);

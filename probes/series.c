@@ -1,7 +1,5 @@
 /* From an event to its series: the WHO labels, and the short cut that makes a repeat cheap. */
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
+#include "exporters/series_hash.h"
 #include "probes/cgroups.h"
 #include "probes/instance.h"
 
@@ -23,7 +21,6 @@ static bool hash_labels(uint64_t cgroup_id, uint32_t pid, const char *const *val
 			struct series_hash *hash)
 {
 	char key[MEMO_KEY_BYTES_MAX], *end = key;
-	XXH128_hash_t sum;
 
 	end = mempcpy(end, &cgroup_id, sizeof(cgroup_id));
 	end = mempcpy(end, &pid, sizeof(pid));
@@ -37,8 +34,7 @@ static bool hash_labels(uint64_t cgroup_id, uint32_t pid, const char *const *val
 		if (size)
 			end = mempcpy(end, values[i], size);
 	}
-	sum = XXH3_128bits(key, end - key);
-	*hash = (struct series_hash){ sum.low64, sum.high64 };
+	*hash = series_hash_of(key, end - key);
 	return true;
 }
 

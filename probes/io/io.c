@@ -1,10 +1,8 @@
 /* The io set: block I/O, charged to the process that caused it. io.bpf.c has the plan of the kernel side. */
 #include <errno.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include "base/clock.h"
+#include "exporters/series_hash.h"
 #include "probes/io/names.h"
 #include "probes/io/settings.h"
 #include "probes/io/tracer.h"
@@ -100,13 +98,11 @@ static struct series_hash key_of(const struct io_completion *event)
 		char device[IO_DEVICE_NAME_SIZE], task[offsetof(struct task_id, tid)];
 		uint8_t op, cause;
 	} key = { .op = event->header.op, .cause = event->header.cause };
-	XXH128_hash_t hash;
 
 	memcpy(key.device, event->device, sizeof(key.device));
 	if (event->header.flags & IO_HAS_ORIGIN)
 		memcpy(key.task, &event->origin.task, sizeof(key.task));
-	hash = XXH3_128bits(&key, sizeof(key));
-	return (struct series_hash){ hash.low64, hash.high64 };
+	return series_hash_of(&key, sizeof(key));
 }
 
 static struct series *series_of(struct probe *probe, size_t metric, struct series_hash key,

@@ -2,9 +2,7 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
+#include "exporters/series_hash.h"
 #include "probes/join.h"
 #include "probes/mysql/digests.h"
 #include "probes/mysql/normalise.h"
@@ -172,9 +170,8 @@ static inline struct series_hash key_of(const struct mysql_decoded *decoded, uin
 	const uint64_t words[] = { decoded->task->cgroup_id,
 				   (uint64_t)decoded->task->pid << 8 | decoded->connection->side, first,
 				   second };
-	XXH128_hash_t hash = XXH3_128bits(words, sizeof(words));
 
-	return (struct series_hash){ hash.low64, hash.high64 };
+	return series_hash_of(words, sizeof(words));
 }
 
 void mysql_count_command(void *user, const struct mysql_decoded *decoded)

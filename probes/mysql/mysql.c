@@ -194,14 +194,11 @@ struct servers {
 static int visit_process(pid_t pid, void *context)
 {
 	struct servers *servers = context;
-	_cleanup_buffer_ struct buffer comm = { 0 };
-	char path[32], name[COMM_SIZE + 1] = { 0 };
+	char name[COMM_SIZE + 1] = { 0 };
 
-	snprintf(path, sizeof(path), "/proc/%d/comm", pid);
 	if ((servers->only && pid != servers->only) || servers->count == ELEMENTSOF(servers->found) ||
-	    buffer_read_file(&comm, path, COMM_SIZE) < 0 || !comm.size)
+	    process_name(pid, name) < 0)
 		return 0;
-	memcpy(name, comm.data, comm.size - 1); /* it ends in a newline */
 	if (mysql_is_server_name(name)) {
 		servers->found[servers->count].pid = pid;
 		memcpy(servers->found[servers->count++].name, name, sizeof(name));
@@ -337,7 +334,7 @@ static void mysql_tick(struct probe *probe, uint64_t now_ns)
 
 const struct probe_set mysql_set = {
 	.name = "mysql",
-	.summary = "Which MySQL and MariaDB statements are slow or failing?",
+	.summary = "which MySQL and MariaDB statements are slow or failing",
 	.settings = settings_table,
 	.trace_options = trace_options,
 	.settings_size = sizeof(struct mysql_settings),

@@ -2,7 +2,6 @@
 
 #include <bpf/bpf.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <utlist.h>
 
 #include "probes/nginx/events.h"
@@ -78,15 +77,10 @@ void nginx_search_unload(struct nginx_search *search, struct probe *probe)
 /* Has the kernel report the exit of every process with this one's name. */
 static void watch_name(struct nginx_search *search, pid_t pid)
 {
-	char path[32], comm[COMM_SIZE] = { 0 }, other[COMM_SIZE], present = 1;
+	char comm[COMM_SIZE], other[COMM_SIZE], present = 1;
 
-	snprintf(path, sizeof(path), "/proc/%d/comm", pid);
-	_cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC);
-	ssize_t size = fd < 0 ? -1 : read(fd, comm, sizeof(comm));
-
-	if (size <= 0)
+	if (process_name(pid, comm) < 0)
 		return;
-	comm[size - 1] = '\0'; /* was a newline */
 
 	/* When full, forget any name: if it is still in use, the next search puts it back. */
 	int names = bpf_map__fd(search->bpf->maps.nginx_names);

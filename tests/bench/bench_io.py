@@ -10,9 +10,9 @@ import time
 
 from harness.cgroup import Cgroup
 from harness.diskload import OPERATIONS, cold_file
-from harness.disks import KIB, MIB, LoopDisk, run
+from harness.disks import KIB, MIB, LoopDisk
 from harness.sonde import Daemon
-from harness.util import workload
+from harness.util import command, workload
 from pairing import ALL_SETS, OTHER_CPU, WORK_CPU, cpu_ns, heading, paired, pinned, report, running, toggled
 
 READS, WRITES = 100, 500
@@ -130,7 +130,7 @@ def own_cost(disk):
     load += ["--ioengine=io_uring", "--iodepth=64", "--iodepth_batch=32", "--time_based", "--runtime=3"]
     with sonde(disk) as daemon:
         before = cpu_ns(daemon.pid)
-        run(*pinned(WORK_CPU, SCOPE.command(load) if SCOPE else load))
+        command(*pinned(WORK_CPU, SCOPE.command(load) if SCOPE else load))
         metrics = daemon.metrics()
         spent = cpu_ns(daemon.pid) - before
     events = metrics.total(OPERATIONS)

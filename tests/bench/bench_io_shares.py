@@ -1,7 +1,8 @@
 """How much of each kind of I/O the io set charges to the right process: the table in docs/io.md."""
 
 from harness.diskload import bytes_by, cold_file, diskwork, fio, mixed_load, trace
-from harness.disks import KIB, MIB, LoopDisk, run
+from harness.disks import KIB, MIB, LoopDisk
+from harness.util import command
 from pairing import heading
 
 FILESYSTEMS = {"ext4": "ext4", "XFS": "xfs", "btrfs": "btrfs"}
@@ -28,7 +29,7 @@ LOADS = {
     "Stores to a shared mapping": work("store", "new", SIZE),
     "Create and `fsync` (mostly journal)": work("churn", "tree", 500 * 4 * KIB, "-f"),
     "5,000 small files": work("churn", "tree", 5000, "-b", 1),
-    "Deleting 2,000 files": ("rm", lambda disk: run("rm", "-r", disk / "tree")),
+    "Deleting 2,000 files": ("rm", lambda disk: command("rm", "-r", disk / "tree")),
     "Six such processes at once": (None, lambda disk: mixed_load(disk, scale=4)),
 }
 
@@ -47,8 +48,8 @@ def shares(filesystem, name, load):
         with trace(disk) as traced:
             load(disk)
             # Freezing writes out the metadata too, without the extra work of an unmount.
-            run("fsfreeze", "--freeze", disk.mountpoint)
-            run("fsfreeze", "--unfreeze", disk.mountpoint)
+            command("fsfreeze", "--freeze", disk.mountpoint)
+            command("fsfreeze", "--unfreeze", disk.mountpoint)
     sums = bytes_by(traced.records(), "comm", "submitter")
     right = {key: size for key, size in sums.items() if key[0] and name in (None, key[0])}
     submitted = sum(size for (comm, submitter), size in right.items() if comm == submitter)

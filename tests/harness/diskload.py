@@ -5,9 +5,9 @@ import os
 import subprocess
 from collections import Counter
 
-from .disks import KIB, MIB, Stats, evict, run
+from .disks import KIB, MIB, Stats, evict
 from .sonde import Daemon, Trace
-from .util import wait_until, workload
+from .util import command, wait_until, workload
 
 BYTES = "sonde_block_io_bytes_total"
 OPERATIONS = "sonde_block_io_operations_total"
@@ -57,7 +57,7 @@ def sized_file(path, size):
 def fio(path, engine, size):
     """Lays a file out, then reads and writes it at random in blocks of 4 KiB to 2 MiB."""
     common = ["--name=job", f"--filename={path}", f"--size={size}", "--rw=randrw", "--end_fsync=1"]
-    run("fio", *common, "--bssplit=4k/70:64k/28:2m/2", "--eta=never", *FIO_ENGINES[engine])
+    command("fio", *common, "--bssplit=4k/70:64k/28:2m/2", "--eta=never", *FIO_ENGINES[engine])
 
 
 def mixed_load(disk, scale=1):

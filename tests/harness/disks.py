@@ -18,6 +18,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from .util import command
+
 KIB = 1 << 10
 MIB = 1 << 20
 SECTOR = 512
@@ -38,19 +40,12 @@ _MKFS = {
 }
 
 
-def run(*command, **options):
-    """Runs a command to its end and returns its output; a failure shows what it printed."""
-    done = subprocess.run([str(word) for word in command], capture_output=True, text=True, **options)
-    assert done.returncode == 0, f"{command} gave {done.returncode}:\n{done.stdout}{done.stderr}"
-    return done.stdout
-
-
 @functools.cache
 def enter_private_mounts():
     """Moves this thread, and the processes that it starts from now on, to a mount namespace of their own."""
     if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNS) != 0:
         raise OSError(ctypes.get_errno(), "unshare")
-    run("mount", "--make-rprivate", "/")
+    command("mount", "--make-rprivate", "/")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -103,7 +98,7 @@ class Disk:
         Path("/sys/block", self.name, "queue", name).write_text(str(value))
 
     def format(self, filesystem):
-        run(*_MKFS[filesystem], self.path)
+        command(*_MKFS[filesystem], self.path)
         return self
 
     def mount(self, options="noatime"):
@@ -114,20 +109,20 @@ class Disk:
             is_ext4 = device.read(2048)[1080:1082] == b"\x53\xef"
         quiet = ["mount", "-o", f"{options},no_prefetch_block_bitmaps", self.path, directory]
         if not is_ext4 or subprocess.run(quiet, capture_output=True).returncode != 0:
-            run("mount", "-o", options, self.path, directory)
+            command("mount", "-o", options, self.path, directory)
         self.mountpoint = directory
         return directory
 
     def unmount(self):
         """Writes everything out, metadata included, and leaves the cache cold."""
         if self.mountpoint:
-            run("umount", self.mountpoint)
+            command("umount", self.mountpoint)
             self.mountpoint.rmdir()
             self.mountpoint = None
 
     def sync(self):
         """Has another process, named sync, ask for this filesystem's writeback."""
-        run("sync", "-f", self.mountpoint)
+        command("sync", "-f", self.mountpoint)
 
     def __truediv__(self, name):
         return self.mountpoint / name
@@ -162,7 +157,7 @@ class LoopDisk(Disk):
     @staticmethod
     def _control(request, number):
         if not Path("/sys/class/misc/loop-control").exists():
-            run("modprobe", "loop")
+            command("modprobe", "loop")
         with open("/dev/loop-control", "rb") as control:
             fcntl.ioctl(control, request, number)
 
@@ -178,7 +173,7 @@ class LoopDisk(Disk):
     def partition(self, start, size):
         """Adds a partition by ioctl, which needs no partition table parser in the kernel."""
         number = len(self._partitions) + 1
-        run("addpart", self.path, number, start // SECTOR, size // SECTOR)
+        command("addpart", self.path, number, start // SECTOR, size // SECTOR)
         self._partitions.append(Disk(f"{self.path}p{number}"))
         return self._partitions[-1]
 

@@ -18,7 +18,7 @@ from pathlib import Path
 from . import debs
 from .mysql_client import Client
 from .relay import RelayedSocket
-from .util import free_port, wait_until
+from .util import command, free_port, wait_until
 
 FLAVOURS = ("mariadb", "mysql")
 TRANSPORTS = ("tcp", "unix", "tls")
@@ -48,14 +48,6 @@ _OPTIONS = {
 _COMMON_OPTIONS = ["--user=root", "--skip-name-resolve", "--innodb-flush-log-at-trx-commit=0"]
 
 
-def _run(*argv, **options):
-    done = subprocess.run(
-        [str(word) for word in argv], capture_output=True, text=True, check=False, **options
-    )
-    assert done.returncode == 0, f"{argv} gave {done.returncode}:\n{done.stdout}{done.stderr}"
-    return done.stdout
-
-
 def prefix(flavour):
     """Where a flavour is installed: MariaDB 10.11 from Debian, or MySQL 8.4 from conda-forge."""
 
@@ -63,7 +55,7 @@ def prefix(flavour):
         assert shutil.which("micromamba"), "the MySQL tests need micromamba, to install MySQL 8.4"
         directory.rmdir()
         packages = ("mysql-server=8.4", "mysql-client=8.4")
-        _run("micromamba", "create", "-qy", "-p", directory, "-c", "conda-forge", *packages)
+        command("micromamba", "create", "-qy", "-p", directory, "-c", "conda-forge", *packages)
 
     return Path("/usr") if flavour == "mariadb" else debs.cached("mysql-8.4", install)
 
@@ -88,11 +80,13 @@ def template(flavour):
         data = f"--datadir={directory}/data"
         if flavour == "mariadb":
             accounts = ["--auth-root-authentication-method=normal", "--skip-test-db", f"--extra-file={setup}"]
-            _run("mariadb-install-db", "--no-defaults", data, *accounts, *_COMMON_OPTIONS, *_OPTIONS[flavour])
+            command(
+                "mariadb-install-db", "--no-defaults", data, *accounts, *_COMMON_OPTIONS, *_OPTIONS[flavour]
+            )
         else:
-            _run(*_server_command(flavour), data, "--initialize-insecure", f"--init-file={setup}")
+            command(*_server_command(flavour), data, "--initialize-insecure", f"--init-file={setup}")
         request = "openssl req -x509 -nodes -newkey rsa:2048 -days 3650 -subj /CN=localhost"
-        _run(*request.split(), "-keyout", "key.pem", "-out", "cert.pem", cwd=directory)
+        command(*request.split(), "-keyout", "key.pem", "-out", "cert.pem", cwd=directory)
 
     return debs.cached(f"{flavour}-template", build)
 
@@ -119,7 +113,7 @@ class Server:
         self.process = None
 
         self.data = data or self.directory / "data"
-        _run("cp", "-r", "--sparse=always", template(flavour) / "data", self.data)
+        command("cp", "-r", "--sparse=always", template(flavour) / "data", self.data)
         own_libssl = SYSTEM_LIBSSL if flavour == "mariadb" else prefix(flavour) / "lib/libssl.so.3"
         self._server_libssl = self._copy(own_libssl, "server")
         self._shell_libssl = self._copy(own_libssl, "shell")
@@ -217,7 +211,7 @@ class Server:
             argv += ["--ssl" if transport == "tls" else "--skip-ssl"]
         else:
             argv += [f"--ssl-mode={'REQUIRED' if transport == 'tls' else 'DISABLED'}"]
-        return _run(
+        return command(
             *_command(self.client_cgroup, [*argv, *options, DATABASE], self._shell_libssl), input=script
         )
 
@@ -228,7 +222,7 @@ class Server:
         if transport == "tls":
             where["ssl"] = {"ca": str(self.certificate), "check_hostname": False}
         opening = f"import pymysql\nconnection = pymysql.connect(**{where!r})\ncursor = connection.cursor()"
-        return _run(*self.client_command(sys.executable, "-c", f"{opening}\n{code}\nconnection.close()"))
+        return command(*self.client_command(sys.executable, "-c", f"{opening}\n{code}\nconnection.close()"))
 
     def sysbench_command(self, transport, *arguments, workload="oltp_read_write", rows=1000):
         argv = ["sysbench", workload, f"--table-size={rows}", f"--mysql-db={DATABASE}"]
@@ -245,7 +239,7 @@ class Server:
         return self.client_command(*argv, *arguments)
 
     def sysbench(self, transport, *arguments, **options):
-        return _run(*self.sysbench_command(transport, *arguments, **options))
+        return command(*self.sysbench_command(transport, *arguments, **options))
 
     # ---- The server's own account ----
 

@@ -21,7 +21,7 @@ from typing import NamedTuple
 
 from harness import debs
 from harness.container import Container, Image
-from harness.util import free_port, wait_until
+from harness.util import command, free_port, wait_until
 
 VERSIONS = ("1.22", "1.26", "1.31")
 METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PATCH"}
@@ -95,10 +95,6 @@ http {{
 """
 
 
-def _run(*argv):
-    return subprocess.run(list(map(str, argv)), capture_output=True, text=True, check=True).stdout
-
-
 @functools.cache
 def stock_binary(version):
     """The shared original. Never run it under sonde: probes would reach everyone else who does."""
@@ -108,7 +104,7 @@ def stock_binary(version):
         return debs.unpack("trixie", "nginx") / "usr/sbin/nginx"
 
     def build(root):
-        _run("micromamba", "create", "-y", "-p", root / "env", "-c", "conda-forge", f"nginx={version}")
+        command("micromamba", "create", "-y", "-p", root / "env", "-c", "conda-forge", f"nginx={version}")
 
     return debs.cached(f"conda-nginx-{version}", build) / "env/sbin/nginx"
 
@@ -117,7 +113,7 @@ def certificate():
     def build(root):
         pem = root / "site.pem"
         request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 3650 -subj /CN=test"
-        _run("openssl", *request.split(), "-keyout", pem, "-out", pem)
+        command("openssl", *request.split(), "-keyout", pem, "-out", pem)
 
     return debs.cached("nginx-certificate", build) / "site.pem"
 

@@ -26,8 +26,9 @@ from harness.diskload import (
     trace,
     watch,
 )
-from harness.disks import KIB, MIB, LoopDisk, evict, run
+from harness.disks import KIB, MIB, LoopDisk, evict
 from harness.sonde import Daemon
+from harness.util import command
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
@@ -87,7 +88,7 @@ def test_a_merged_request_is_divided_between_its_origins():
         for name, offset in (("even", 0), ("odd", 4 * KIB)):
             diskwork(name, "pwrite", disk.path, MIB, "-o", offset, "-e", 8 * KIB)
         before = disk.quiet_stats()
-        run("sync", disk.path)
+        command("sync", disk.path)
         assert (disk.quiet_stats() - before).writes < 100
     written = [record for record in traced.records() if record["op"] == "write"]
     assert bytes_by(written, "comm", "file") == {("even", str(disk.path)): MIB, ("odd", str(disk.path)): MIB}
@@ -99,8 +100,8 @@ def test_flushes_discards_and_zeroing():
         # Small enough that the discard is split.
         disk.tune("discard_max_bytes", MIB)
         with exactly_as_diskstats(sonde, disk):
-            run("blkdiscard", "--length", 8 * MIB, disk.path)
-            run("blkdiscard", "--zeroout", "--length", 2 * MIB, disk.path)
+            command("blkdiscard", "--length", 8 * MIB, disk.path)
+            command("blkdiscard", "--zeroout", "--length", 2 * MIB, disk.path)
             diskwork("flusher", "write", disk.path, 4 * KIB, "-d", "-f")
         metrics = sonde.metrics()
     assert metrics.total(BYTES, comm="blkdiscard", op="discard", cause="foreground") == 8 * MIB

@@ -11,9 +11,9 @@ import pytest
 
 from harness import sonde
 from harness.diskload import bytes_by, cold_file, diskwork, trace
-from harness.disks import KIB, MIB, SECTOR, LoopDisk, run
+from harness.disks import KIB, MIB, SECTOR, LoopDisk
 from harness.sonde import Trace
-from harness.util import wait_until
+from harness.util import command, wait_until
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 
@@ -112,7 +112,7 @@ def test_paths_are_as_a_container_sees_them(disk):
     deep = "/".join(["directory" * 20] * 12)
     script = 'mount -t overlay -o "$0" overlay /mnt && mkdir -p "/mnt/$1" && echo text > "/mnt/$1/file"'
     with trace(disk) as traced:
-        run("unshare", "-m", "sh", "-c", script, layers, deep)
+        command("unshare", "-m", "sh", "-c", script, layers, deep)
         disk.sync()
     assert bytes_by(traced.records(), "file", cause="writeback") == {f"/mnt/{deep}/file": 4 * KIB}
 

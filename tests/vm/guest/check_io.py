@@ -18,9 +18,9 @@ from harness.diskload import (
     snapshot,
     start,
 )
-from harness.disks import KIB, MIB, SECTOR, Disk, LoopDisk, run
+from harness.disks import KIB, MIB, SECTOR, Disk, LoopDisk
 from harness.sonde import Daemon, Trace
-from harness.util import wait_until
+from harness.util import command, wait_until
 
 LVM_OPTIONS = ["--config", "activation{udev_sync=0 udev_rules=0 monitoring=0} backup{archive=0 backup=0}"]
 
@@ -71,18 +71,18 @@ def load_module(sonde, name):
         return sonde.metrics().total("sonde_probe_set_targets", set="io", state="attached")
 
     before = attached()
-    run("modprobe", name)
+    command("modprobe", name)
     wait_until(lambda: attached() > before, f"sonde to attach to {name}", interval=0.2)
 
 
 @contextlib.contextmanager
 def mapped(name, table):
-    run("dmsetup", "create", "--noudevsync", name, input=table)
+    command("dmsetup", "create", "--noudevsync", name, input=table)
     try:
-        run("dmsetup", "mknodes")
+        command("dmsetup", "mknodes")
         yield mapper_disk(name)
     finally:
-        run("dmsetup", "remove", "--noudevsync", name)
+        command("dmsetup", "remove", "--noudevsync", name)
 
 
 def mapper_disk(name):
@@ -125,10 +125,12 @@ def test_a_filesystem_that_loads_after_sonde(sonde, trace, filesystem):
 
 
 def test_dm_crypt_on_lvm_names_the_writer_on_every_layer(sonde):
-    run("modprobe", "-a", "dm-crypt", "ext4")
+    command("modprobe", "-a", "dm-crypt", "ext4")
     with LoopDisk(size=80 * MIB) as bottom:
-        run("lvm", "vgcreate", *LVM_OPTIONS, "--devices", bottom.path, "group", bottom.path)
-        run("lvm", "lvcreate", *LVM_OPTIONS, "--devices", bottom.path, "-Zn", "-L64M", "-nvolume", "group")
+        command("lvm", "vgcreate", *LVM_OPTIONS, "--devices", bottom.path, "group", bottom.path)
+        command(
+            "lvm", "lvcreate", *LVM_OPTIONS, "--devices", bottom.path, "-Zn", "-L64M", "-nvolume", "group"
+        )
         volume = mapper_disk("group-volume")
         table = f"0 {64 * MIB // SECTOR} crypt aes-xts-plain64 {os.urandom(32).hex()} 0 {volume.path} 0"
         try:
@@ -144,7 +146,7 @@ def test_dm_crypt_on_lvm_names_the_writer_on_every_layer(sonde):
                     secret.sync()
                     diskwork("reader", "read", secret / "direct", MIB, "-b", 256 * KIB, "-d")
         finally:
-            run("dmsetup", "remove", "--noudevsync", "group-volume")
+            command("dmsetup", "remove", "--noudevsync", "group-volume")
     metrics = sonde.metrics()
     written = {"writer": 2 * MIB, "even": 256 * KIB, "odd": 256 * KIB, "direct": MIB}
     for disk, layer in ((secret, "stacked"), (volume, "stacked"), (bottom, "physical")):
@@ -158,7 +160,7 @@ def test_dm_crypt_on_lvm_names_the_writer_on_every_layer(sonde):
 
 
 def test_chained_and_split_bios_count_once_on_a_stacked_device(sonde):
-    run("modprobe", "dm-crypt")
+    command("modprobe", "dm-crypt")
     with LoopDisk(size=32 * MIB) as bottom:
         halves = "\n".join(f"{at} 16384 linear {bottom.path} {16384 - at}" for at in (0, 16384))
         with mapped("linear", halves) as linear, as_diskstats(sonde, bottom, linear):
@@ -168,12 +170,12 @@ def test_chained_and_split_bios_count_once_on_a_stacked_device(sonde):
         key = os.urandom(32).hex()
         table = f"0 32768 crypt aes-xts-plain64 {key} 0 {bottom.path} 0"
         with mapped("zeroed", table) as zeroed, as_diskstats(sonde, bottom, zeroed):
-            run("blkdiscard", "--zeroout", "--length", 3 * MIB, zeroed.path)
+            command("blkdiscard", "--zeroout", "--length", 3 * MIB, zeroed.path)
     assert data_written(sonde.metrics(), device=bottom.name) == {"across": 4 * MIB, "blkdiscard": 3 * MIB}
 
 
 def test_the_errors_of_failing_devices_are_counted(sonde):
-    run("modprobe", "dm-mod")
+    command("modprobe", "dm-mod")
     with mapped("broken", "0 2048 error") as broken, LoopDisk() as loop:
         loop.fail_writes()
         for mode, disk in (("read", broken), ("write", broken), ("write", broken), ("write", loop)):
@@ -192,12 +194,12 @@ def test_swap(sonde, cgroup):
     (cgroup.path.parent / "cgroup.subtree_control").write_text("+memory")
     (cgroup.path / "memory.high").write_text("3M")
     with LoopDisk(size=16 * MIB) as disk:
-        run("mkswap", disk.path)
-        run("swapon", disk.path)
+        command("mkswap", disk.path)
+        command("swapon", disk.path)
         try:
             diskwork("swapper", "fill", "-", 6 * MIB, cgroup=cgroup)
         finally:
-            run("swapoff", disk.path)
+            command("swapoff", disk.path)
     swapped = sonde.metrics().by(BYTES, "op", device=disk.name, comm="swapper", cause="swap")
     assert swapped["write"] > MIB
     assert swapped["read"] > MIB
