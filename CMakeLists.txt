@@ -56,7 +56,7 @@ endfunction()
 
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS probes/sets.list)
 file(STRINGS probes/sets.list set_folders REGEX "^PROBE_SET")
-list(TRANSFORM set_folders REPLACE "PROBE_SET\\((.*)\\)" "probes/\\1")
+list(TRANSFORM set_folders REPLACE "PROBE_SET\\((.*)\\)" "probes/sets/\\1")
 
 add_folder(base base)
 add_folder(config config)
@@ -64,7 +64,8 @@ target_link_libraries(config PUBLIC base PkgConfig::inih)
 add_folder(exporters exporters)
 target_link_libraries(exporters PUBLIC config m PkgConfig::libmicrohttpd PkgConfig::libsystemd
                       PkgConfig::libxxhash PkgConfig::zlib)
-add_folder(probes probes probes/sockets ${set_folders})
+add_folder(probes probes/host probes/core probes/names probes/activity probes/sockets probes/sql
+           ${set_folders})
 target_link_libraries(probes PUBLIC exporters Threads::Threads PkgConfig::LIBBPF PkgConfig::libcap
                       PkgConfig::libelf)
 add_folder(daemon daemon)

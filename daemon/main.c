@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/suggest.h"
 #include "daemon/commands.h"
-#include "probes/sets.h"
+#include "probes/core/sets.h"
 
 static const struct command {
 	const char *name;

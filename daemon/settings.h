@@ -1,7 +1,7 @@
 /* All of sonde's settings, and where they come from. */
 #pragma once
 
-#include "probes/probes.h"
+#include "probes/core/probes.h"
 
 #define DEFAULT_SETTINGS_FILE "/etc/sonde/sonde.ini"
 #define OVERRIDES_MAX 256

@@ -1,6 +1,6 @@
 /* The page at /: each set's state, targets, rates and latencies, with no script and no outside assets. */
 #pragma once
 
-#include "probes/probes.h"
+#include "probes/core/probes.h"
 
 void status_page_write(const struct probes *probes, struct buffer *out);

@@ -55,7 +55,7 @@ struct sonde_config {
 	__u32 reserved;
 };
 
-/* What a thread is doing, left by one set for another. See probes/join.h. */
+/* What a thread is doing, left by one set for another. See probes/activity/join.h. */
 struct thread_context {
 	__u64 statement;    /* the sequence number of the statement that it runs, or 0 */
 	__u64 peer_time_ns; /* when it last read from a socket */

@@ -1,6 +1,6 @@
 /*
  * What a probe set is, and what it may ask of the rest of sonde. A set is a folder that defines
- * `const struct probe_set NAME_set`, and a line in sets.list. probes/opens is the smallest example.
+ * `const struct probe_set NAME_set`, and a line in sets.list. probes/sets/opens is the smallest example.
  *
  *   load (helper thread) -> start -> on_event, tick, collect, draw ... -> stop -> unload (helper thread)
  *
@@ -15,8 +15,8 @@
 #include "config/setting.h"
 #include "exporters/metrics.h"
 #include "exporters/record.h"
-#include "probes/cgroup_name.h"
 #include "probes/event.h"
+#include "probes/names/cgroup_name.h"
 
 #define PROBE_METRICS_MAX 12
 #define PROBE_TARGETS_MAX 256
@@ -51,7 +51,7 @@ struct probe {
 	bool has_pattern; /* the user gave a REGEX, so records need their subject */
 	bool own_view;	  /* set it in load to have `draw` called in place of printing records */
 	struct metric *metrics[PROBE_METRICS_MAX]; /* in the order of the set's table; from start to stop */
-	struct join *join;			   /* see probes/join.h */
+	struct join *join;			   /* see probes/activity/join.h */
 };
 
 struct probe_set {

@@ -133,6 +133,9 @@ struct task_struct {
 
 #define KERNEL_HAS_HELPER(name) bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_##name)
 
+/* An atomic add. From clang 20, the __sync form gives an instruction that needs Linux 5.12. */
+#define sonde_add(pointer, amount) ((void)__atomic_fetch_add(pointer, amount, __ATOMIC_RELAXED))
+
 /* Read it with BPF_CORE_READ(). */
 static __always_inline struct task_struct *current_task(void)
 {

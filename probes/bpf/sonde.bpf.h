@@ -44,7 +44,7 @@ static __always_inline void sonde_lose(enum loss_reason reason)
 	__u64 *count = bpf_map_lookup_elem(&sonde_losses, &key);
 
 	if (count)
-		__sync_fetch_and_add(count, 1);
+		sonde_add(count, 1);
 }
 
 /* Ask this before reading any memory of the current task. */
@@ -251,7 +251,7 @@ static __always_inline bool sonde_submit_urgent(void *event, __u64 size)
 	{                                                                                                    \
 		struct name##_slot *room = bpf_map_lookup_elem(&name, &slot);                                \
 		if (room)                                                                                    \
-			__sync_fetch_and_add(&room->claims, -1);                                             \
+			sonde_add(&room->claims, -1);                                                        \
 	}                                                                                                    \
 	__noinline int name##_claim(void)                                                                    \
 	{                                                                                                    \
@@ -260,10 +260,10 @@ static __always_inline bool sonde_submit_urgent(void *event, __u64 size)
 			struct name##_slot *room = bpf_map_lookup_elem(&name, &slot);                        \
 			if (!room)                                                                           \
 				break;                                                                       \
-			__sync_fetch_and_add(&room->claims, 1);                                              \
+			sonde_add(&room->claims, 1);                                                         \
 			if (*(volatile __u64 *)&room->claims == 1)                                           \
 				return i;                                                                    \
-			__sync_fetch_and_add(&room->claims, -1);                                             \
+			sonde_add(&room->claims, -1);                                                        \
 		}                                                                                            \
 		sonde_lose(LOSS_SKIPPED);                                                                    \
 		return -1;                                                                                   \

@@ -1,12 +1,12 @@
 /*
  * Reading a syscall at its exit, where the number, the arguments and the result are all at hand. One program
- * (probes/syscalls.bpf.c) is attached to sys_exit and tail-calls a set's SYSCALL_PROGRAM for the calls that
- * it asked for with probe_hook_syscalls(). The scope is for that program to check.
+ * (probes/core/syscalls.bpf.c) is attached to sys_exit and tail-calls a set's SYSCALL_PROGRAM for the calls
+ * that it asked for with probe_hook_syscalls(). The scope is for that program to check.
  */
 #pragma once
 
 #include "probes/bpf/kernel.h"
-#include "probes/syscall_keys.h"
+#include "probes/bpf/syscall_keys.h"
 
 /* The body gets `struct pt_regs *regs` and `long result`. */
 #define SYSCALL_PROGRAM(name)                                                                                \

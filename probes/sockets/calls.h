@@ -1,7 +1,7 @@
 /* The syscalls that move a socket's bytes, for probe_hook_syscalls(). transfer.bpf.h decodes them. */
 #pragma once
 
-#include "probes/syscall_keys.h"
+#include "probes/bpf/syscall_keys.h"
 
 #define SOCKET_SYSCALLS                                                                                      \
 	SYSCALL_READ, SYSCALL_WRITE, SYSCALL_READV, SYSCALL_WRITEV, SYSCALL_PREADV2, SYSCALL_PWRITEV2,       \

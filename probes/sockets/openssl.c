@@ -5,8 +5,8 @@
 #include <pthread.h>
 #include <utlist.h>
 
-#include "probes/process.h"
-#include "probes/uprobe.h"
+#include "probes/host/process.h"
+#include "probes/host/uprobe.h"
 
 #define ALL_PROCESSES (-1)
 /* Files with a library's name that one process may offer before the search ends. */

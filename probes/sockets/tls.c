@@ -6,8 +6,8 @@
 #include <utlist.h>
 
 #include "base/cleanup.h"
+#include "probes/host/uprobe.h"
 #include "probes/sockets/openssl.h"
-#include "probes/uprobe.h"
 
 #define TARGET_NAME_SIZE 48
 

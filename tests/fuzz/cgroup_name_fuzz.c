@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/cleanup.h"
-#include "probes/cgroup_name.h"
+#include "probes/names/cgroup_name.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

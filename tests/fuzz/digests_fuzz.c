@@ -2,7 +2,7 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-#include "probes/mysql/digests.h"
+#include "probes/sql/digests.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

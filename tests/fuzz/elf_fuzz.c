@@ -3,8 +3,8 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "probes/nginx/layout.h"
-#include "probes/uprobe.h"
+#include "probes/host/uprobe.h"
+#include "probes/sets/nginx/layout.h"
 
 static void read_all_of(struct elf_file *file)
 {

@@ -1,7 +1,7 @@
 /* Any bytes give a well-formed shape, and a valid statement built from them gives one with no literal. */
 #include <stdlib.h>
 
-#include "probes/mysql/redact.h"
+#include "probes/sql/redact.h"
 #include "tests/unit/sql_samples.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

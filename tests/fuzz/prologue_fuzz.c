@@ -1,6 +1,6 @@
 /* The instruction decoder: a probe lands inside the function, and reading more arguments never moves it down.
  */
-#include "probes/uprobe.h"
+#include "probes/host/uprobe.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *code, size_t size)
 {

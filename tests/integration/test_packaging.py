@@ -125,4 +125,4 @@ def test_bpf_objects_compile_for_arm64(tmp_path):
     objects = {path.name for path in tmp_path.rglob("*.bpf.o")}
     assert objects == {f"{path.stem}.o" for path in (ROOT / "probes").rglob("*.bpf.c")}
     # The type information shows which architecture's registers the programs read.
-    assert b"orig_x0" in (tmp_path / "probes/opens/opens.bpf.o").read_bytes()
+    assert b"orig_x0" in (tmp_path / "probes/sets/opens/opens.bpf.o").read_bytes()

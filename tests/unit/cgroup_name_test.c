@@ -1,4 +1,4 @@
-#include "probes/cgroup_name.h"
+#include "probes/names/cgroup_name.h"
 #include "tests/unit/unit.h"
 
 #define SHORT "4f1c0a9b7d3e"

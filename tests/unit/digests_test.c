@@ -5,7 +5,7 @@
 
 #include <cmocka.h>
 
-#include "probes/mysql/digests.h"
+#include "probes/sql/digests.h"
 
 #define CAPACITY 50
 #define QUICK_NS 100000

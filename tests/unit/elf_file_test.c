@@ -15,8 +15,8 @@
 #include <sys/stat.h>
 
 #include "base/buffer.h"
-#include "probes/elf_file.h"
-#include "probes/process.h"
+#include "probes/host/elf_file.h"
+#include "probes/host/process.h"
 
 static const char *volatile specimen_pointer = "specimen text";
 

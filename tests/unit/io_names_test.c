@@ -13,10 +13,10 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "probes/io/devices.h"
-#include "probes/io/names.h"
-#include "probes/io/settings.h"
-#include "probes/syscall_keys.h"
+#include "probes/bpf/syscall_keys.h"
+#include "probes/sets/io/devices.h"
+#include "probes/sets/io/names.h"
+#include "probes/sets/io/settings.h"
 
 static void test_sector_ranges(void **state _unused_)
 {

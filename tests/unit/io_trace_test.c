@@ -11,9 +11,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "probes/io/notes.h"
-#include "probes/io/stacks.h"
-#include "probes/io/top.h"
+#include "probes/sets/io/notes.h"
+#include "probes/sets/io/stacks.h"
+#include "probes/sets/io/top.h"
 
 static void remember_last(void *user, uint64_t id)
 {

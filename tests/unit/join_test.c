@@ -7,7 +7,7 @@
 
 #include <cmocka.h>
 
-#include "probes/join.h"
+#include "probes/activity/join.h"
 
 /* What the listener has been told about the digest "scan" in cgroup 1, and about all others. */
 struct fixture {

@@ -6,12 +6,12 @@
 #include <sys/uio.h>
 
 #include "base/buffer.h"
-#include "probes/mysql/decoder.h"
+#include "probes/sets/mysql/decoder.h"
 
 #define FRAMER_FUNCTION static
 #define FRAMER_INLINE static inline
 
-#include "probes/mysql/framing/state.h"
+#include "probes/sets/mysql/framing/state.h"
 
 #define OUTCOME_SIZE offsetof(struct mysql_command_event, text)
 
@@ -116,7 +116,7 @@ static inline void framer_count_lost(enum framer_loss reason, __u32 commands)
 	rig.lost[reason] += commands;
 }
 
-#include "probes/mysql/framing/framer.h"
+#include "probes/sets/mysql/framing/framer.h"
 
 static inline void rig_on_command(void *user _unused_, const struct mysql_decoded *decoded)
 {

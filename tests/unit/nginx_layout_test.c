@@ -13,7 +13,7 @@
 #include <sys/mman.h>
 
 #include "base/macros.h"
-#include "probes/nginx/layout.h"
+#include "probes/sets/nginx/layout.h"
 
 #define BASE 0x400000
 #define ADDRESS(field) (BASE + offsetof(struct miniature, field))

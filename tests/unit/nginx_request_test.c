@@ -6,8 +6,8 @@
 #include <cmocka.h>
 #include <stdio.h>
 
-#include "probes/nginx/names.h"
-#include "probes/nginx/request.h"
+#include "probes/sets/nginx/names.h"
+#include "probes/sets/nginx/request.h"
 
 union event {
 	struct nginx_request request;

@@ -8,7 +8,7 @@
 
 #include <cmocka.h>
 
-#include "probes/mysql/redact.h"
+#include "probes/sql/redact.h"
 #include "tests/unit/sql_samples.h"
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))

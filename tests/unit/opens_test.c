@@ -1,7 +1,7 @@
 #include <fcntl.h>
 #include <fnmatch.h>
 
-#include "probes/opens/decode.h"
+#include "probes/sets/opens/decode.h"
 #include "tests/unit/unit.h"
 
 /* `directory` is as the kernel sends it: last name first. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <utlist.h>
 
-#include "probes/rings.h"
+#include "probes/core/rings.h"
 #include "tests/unit/unit.h"
 
 #define RING_BYTES 4096

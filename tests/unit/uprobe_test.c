@@ -10,7 +10,7 @@
 #include <string.h>
 
 #include "base/macros.h"
-#include "probes/uprobe.h"
+#include "probes/host/uprobe.h"
 
 #define ENDBR "\xf3\x0f\x1e\xfa"
 #define PUSH_RBX "\x53"

@@ -1,0 +1,303 @@
+/* Gets a set's BPF objects into the kernel, joined to the maps that sonde provides. */
+#include <bpf/bpf.h>
+#include <bpf/btf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "base/cleanup.h"
+#include "probes/core/capabilities.h"
+#include "probes/core/instance.h"
+
+#define INITIAL_PID_NAMESPACE 0xEFFFFFFCU
+
+int probe_fail(struct probe *probe, int error, const char *format, ...)
+{
+	struct instance *instance = instance_of(probe);
+	char text[sizeof(instance->failure)];
+	va_list arguments;
+
+	/* Through a copy, since an argument may be the last failure. */
+	va_start(arguments, format);
+	vsnprintf(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	memcpy(instance->failure, text, sizeof(text));
+	return error ? -abs(error) : -EINVAL;
+}
+
+static int fail_in_kernel(struct probe *probe, int error, const char *what)
+{
+	const char *remedy =
+		"run sonde with SONDE_DEBUG=1 in its environment for the kernel's reason, and report that";
+
+	if (error == -EPERM)
+		remedy =
+			"check that no seccomp filter, security module, user namespace or kernel lockdown forbids bpf(), and before Linux 5.11 that LimitMEMLOCK= is infinity";
+	else if (error == -ENOMEM)
+		remedy = "lower ring_size and the sizes of the set's tables, or raise the unit's MemoryMax=";
+	else if (error == -EMFILE || error == -ENFILE)
+		remedy = "raise the limit on open files (LimitNOFILE=)";
+	else if (error == -ENOSYS)
+		remedy = "use a kernel built with CONFIG_BPF_SYSCALL=y";
+	return probe_fail(probe, error, "cannot %s: %s; %s", what, strerror(-error), remedy);
+}
+
+static int create_map(int *fd, enum bpf_map_type type, const char *name, size_t value_size, size_t entries)
+{
+	if (*fd < 0)
+		*fd = bpf_map_create(type, name, sizeof(__u32), value_size, entries, NULL);
+	return MIN(*fd, 0);
+}
+
+int loader_set_scope(struct probes *probes)
+{
+	_cleanup_close_ int directory = open(probes->scope, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	struct stat status;
+	__u32 key = 0;
+	int r;
+
+	if (directory < 0 || fstat(directory, &status) < 0)
+		return -errno;
+	r = bpf_map_update_elem(probes->scope_fd, &key, &directory, BPF_ANY);
+	if (r == 0)
+		probes->scope_id = status.st_ino;
+	return r;
+}
+
+static int create_maps(struct instance *instance)
+{
+	struct probes *probes = instance->owner;
+	int r = create_map(&instance->losses_fd, BPF_MAP_TYPE_PERCPU_ARRAY, "sonde_losses", sizeof(__u64),
+			   LOSS_REASONS);
+
+	if (r == 0)
+		r = create_map(&probes->scope_fd, BPF_MAP_TYPE_CGROUP_ARRAY, "sonde_scope", sizeof(__u32), 1);
+	if (r == 0)
+		r = create_map(&probes->join_fd, BPF_MAP_TYPE_ARRAY, "sonde_join", sizeof(__u32), 1);
+	if (r == 0 && instance->probe.set->join_role != JOIN_NONE)
+		r = create_map(&probes->contexts_fd, BPF_MAP_TYPE_LRU_HASH, "sonde_contexts",
+			       sizeof(struct thread_context), THREAD_CONTEXTS_MAX);
+	return r;
+}
+
+static int create_rings(struct instance *instance)
+{
+	/* Cgroups change under one kernel lock, and their events must keep their order. */
+	size_t group = instance->probe.set->fields ? instance->owner->ring_cpus : 0;
+	size_t size = sysconf(_SC_PAGESIZE);
+	int cpus = libbpf_num_possible_cpus();
+
+	if (cpus < 0)
+		return cpus;
+	while (size < instance->settings->ring_size)
+		size *= 2;
+	return rings_open(&instance->rings, group ? (cpus + group - 1) / group : 1, size);
+}
+
+/* Events carry the kernel's monotonic time, and are drained by comparing it with ours. */
+static bool clock_is_shifted(void)
+{
+	_cleanup_buffer_ struct buffer offsets = { 0 };
+	const char *line;
+
+	buffer_read_file(&offsets, "/proc/self/timens_offsets", 4096);
+	line = buffer_string(&offsets);
+	return strcspn(line, "123456789") < strcspn(line, "\n");
+}
+
+int loader_prepare(struct instance *instance)
+{
+	struct probe *probe = &instance->probe;
+	struct probes *probes = instance->owner;
+	int r = capabilities_check(probe);
+
+	if (r < 0)
+		return r;
+	if (access(KERNEL_BTF_PATH, F_OK) < 0)
+		return probe_fail(
+			probe, ENOENT,
+			"this kernel has no BTF (" KERNEL_BTF_PATH
+			"); use one built with CONFIG_DEBUG_INFO_BTF=y, as those of the main distributions are, and in a container mount /sys");
+	if (clock_is_shifted())
+		return probe_fail(
+			probe, EINVAL,
+			"sonde is in a time namespace whose monotonic clock is not the kernel's; run it outside");
+	r = create_maps(instance);
+	if (r < 0)
+		return fail_in_kernel(probe, r, "create a BPF map");
+	r = create_rings(instance);
+	if (r == -EINVAL && libbpf_probe_bpf_map_type(BPF_MAP_TYPE_RINGBUF, NULL) == 0)
+		return probe_fail(probe, r, "this kernel has no BPF ring buffers; use Linux 5.10 or later");
+	if (r < 0)
+		return fail_in_kernel(probe, r, "create a BPF ring buffer");
+	r = probes->scope && !probes->scope_id ? loader_set_scope(probes) : 0;
+	if (r < 0)
+		return probe_fail(probe, r, "cannot use the cgroup %s: %s; name a directory of cgroup v2",
+				  probes->scope, strerror(-r));
+	return 0;
+}
+
+const struct bpf_object_open_opts *probe_open_options(struct probe *probe)
+{
+	return &instance_of(probe)->owner->open_options;
+}
+
+const struct btf *probe_kernel_btf(struct probe *probe)
+{
+	struct probes *probes = instance_of(probe)->owner;
+
+	if (!probes->kernel_btf)
+		probes->kernel_btf = btf__parse_raw(KERNEL_BTF_PATH);
+	return probes->kernel_btf;
+}
+
+int probe_tracepoint_arguments(struct probe *probe, const char *name)
+{
+	const struct btf *btf = probe_kernel_btf(probe);
+	const struct btf_type *type;
+	char type_name[128];
+	int id;
+
+	snprintf(type_name, sizeof(type_name), "btf_trace_%s", name);
+	id = btf ? btf__find_by_name_kind(btf, type_name, BTF_KIND_TYPEDEF) : -1;
+	if (id < 0)
+		return -ENOENT;
+	/* A pointer to a function, whose first parameter is not the tracepoint's. */
+	type = btf__type_by_id(btf, btf__type_by_id(btf, id)->type);
+	return btf_vlen(btf__type_by_id(btf, type->type)) - 1;
+}
+
+static uint64_t skipped_runs(int fd)
+{
+	struct bpf_prog_info info = { 0 };
+	__u32 size = sizeof(info);
+
+	return bpf_obj_get_info_by_fd(fd, &info, &size) == 0 ? info.recursion_misses : 0;
+}
+
+static void remember_program(struct instance *instance, const void *object, int fd)
+{
+	pthread_mutex_lock(&instance->programs_lock);
+	if (fd >= 0 && instance->program_count < INSTANCE_PROGRAMS_MAX)
+		instance->programs[instance->program_count++] =
+			(struct program){ object, fd, skipped_runs(fd) };
+	pthread_mutex_unlock(&instance->programs_lock);
+}
+
+void probe_forget(struct probe *probe, const struct bpf_object_skeleton *skeleton)
+{
+	struct instance *instance = instance_of(probe);
+
+	pthread_mutex_lock(&instance->programs_lock);
+	for (size_t i = instance->program_count; i-- > 0;) {
+		struct program *program = &instance->programs[i];
+
+		if (program->object != skeleton)
+			continue;
+		instance->skipped_by_forgotten += skipped_runs(program->fd);
+		*program = instance->programs[--instance->program_count];
+	}
+	pthread_mutex_unlock(&instance->programs_lock);
+}
+
+uint64_t probe_skipped(struct probe *probe)
+{
+	struct instance *instance = instance_of(probe);
+	uint64_t total;
+
+	pthread_mutex_lock(&instance->programs_lock);
+	total = instance->skipped_by_forgotten;
+	for (const struct program *program = instance->programs;
+	     program < instance->programs + instance->program_count; program++)
+		total += MAX(skipped_runs(program->fd), program->skipped_before) - program->skipped_before;
+	pthread_mutex_unlock(&instance->programs_lock);
+	return total;
+}
+
+static int set_constants(struct instance *instance, struct bpf_object *object)
+{
+	struct bpf_map *map = bpf_object__find_map_by_name(object, ".rodata.sonde");
+	struct sonde_config config = {
+		.filter = instance->probe.filter,
+		.tracing = instance->probe.tracing,
+		.scoped = instance->probe.scope != NULL,
+		.ring_cpus = instance->rings.count > 1 ? instance->owner->ring_cpus : 0,
+		.ring_shift = __builtin_ctzl(instance->rings.rings[0].size),
+	};
+	struct stat namespace;
+
+	if (stat("/proc/self/ns/pid", &namespace) == 0 && namespace.st_ino != INITIAL_PID_NAMESPACE)
+		config.pid_namespace = namespace.st_ino;
+	return map ? bpf_map__set_initial_value(map, &config, sizeof(config)) : 0;
+}
+
+static int share_maps(struct instance *instance, struct bpf_object *object)
+{
+	const struct probes *probes = instance->owner;
+	const struct {
+		const char *name;
+		int fd;
+	} shared[] = {
+		{ "sonde_ring", instance->rings.rings[0].fd }, { "sonde_rings", instance->rings.array_fd },
+		{ "sonde_losses", instance->losses_fd },       { "sonde_scope", probes->scope_fd },
+		{ "sonde_contexts", probes->contexts_fd },     { "sonde_join", probes->join_fd },
+	};
+	int r = 0;
+
+	for (size_t i = 0; r == 0 && i < ELEMENTSOF(shared); i++) {
+		struct bpf_map *map = bpf_object__find_map_by_name(object, shared[i].name);
+
+		if (map && shared[i].fd >= 0)
+			r = bpf_map__reuse_fd(map, shared[i].fd);
+	}
+	return r;
+}
+
+int probe_load(struct probe *probe, struct bpf_object_skeleton *skeleton)
+{
+	struct instance *instance = instance_of(probe);
+	struct bpf_program *program;
+	int r = set_constants(instance, *skeleton->obj);
+
+	if (r == 0)
+		r = share_maps(instance, *skeleton->obj);
+	if (r == 0)
+		r = bpf_object__load_skeleton(skeleton);
+	if (r < 0)
+		return fail_in_kernel(probe, r, "load the BPF programs");
+	bpf_object__for_each_program (program, *skeleton->obj)
+		remember_program(instance, skeleton, bpf_program__fd(program));
+	return 0;
+}
+
+int probe_hook_syscalls(struct probe *probe, struct bpf_program *program, const unsigned *keys, size_t count)
+{
+	struct instance *instance = instance_of(probe);
+	struct syscalls *syscalls = &instance->owner->syscalls;
+	int fd = syscalls_hook(syscalls, probe_open_options(probe), instance, bpf_program__fd(program), keys,
+			       count);
+
+	if (fd < 0)
+		return fail_in_kernel(probe, fd, "hook the syscalls");
+	bpf_program__set_autoattach(program, false);
+	for (size_t i = 0; i < instance->program_count; i++)
+		if (instance->programs[i].object == syscalls)
+			return 0;
+	remember_program(instance, syscalls, fd);
+	return 0;
+}
+
+int probe_attach(struct probe *probe, struct bpf_object_skeleton *skeleton)
+{
+	int r = bpf_object__attach_skeleton(skeleton);
+
+	return r < 0 ? fail_in_kernel(probe, r, "attach the BPF programs") : 0;
+}
+
+void loader_release(struct instance *instance)
+{
+	syscalls_release(&instance->owner->syscalls, instance);
+	instance->program_count = 0;
+	rings_close(&instance->rings);
+	closep(&instance->losses_fd);
+}

@@ -1,0 +1,86 @@
+/* Runs the probe sets: starts and stops them to match the settings, drains their events, and reports on them.
+ */
+#pragma once
+
+#include <systemd/sd-event.h>
+
+#include "probes/core/sets.h"
+#include "probes/core/tracer.h"
+
+struct probes_settings {
+	char *cgroup;
+	uint64_t ring_cpus;
+	bool join;
+	bool pid_label;
+	struct set_settings *sets[SET_COUNT];
+};
+
+struct probes_options {
+	sd_event *loop;
+	struct metrics *metrics; /* to count events; or */
+	struct tracer *tracer;	 /* to print them */
+	/* Takes what the sets log in place of the log, from either thread. Failures to start are not among
+	 * it. */
+	void (*on_log)(void *user, const struct probe_set *set, int priority, const char *message);
+	/* After probes_apply(): every enabled set has attached to what was already running, or has failed. */
+	void (*on_settled)(void *user);
+	/* After each drain. */
+	void (*on_drained)(void *user);
+	void *user;
+};
+
+struct target {
+	char *name, *text;
+	bool attached;
+};
+
+enum set_state {
+	SET_DISABLED,
+	SET_STARTING,
+	SET_RUNNING,
+	SET_FAILED
+};
+
+/* Good until control returns to the event loop. */
+struct set_status {
+	enum set_state state;
+	const char *failure;
+	const struct target *targets;
+	size_t target_count;
+	struct metric *const *metrics;
+	uint64_t events;
+	uint64_t lost[LOSS_REASONS];
+	double event_rate, loss_rate; /* a second, lately */
+};
+
+extern const char *const loss_reason_names[LOSS_REASONS];
+
+struct probes;
+
+int probes_new(struct probes **result, const struct probes_options *options);
+
+/* Stops every set and waits for that. */
+void probes_free(struct probes *probes);
+
+/* Whether `cgroup` can be a scope; "" can. */
+int probes_check_scope(const char *cgroup, struct buffer *error);
+
+/*
+ * Starts, stops and restarts sets, in the background, until they match `settings`; a running set whose own
+ * settings and scope are unchanged is not disturbed. It takes the sets' settings. Wait for `on_settled`
+ * before the next call.
+ */
+int probes_apply(struct probes *probes, struct probes_settings *settings);
+
+/* Takes in every event that has finished, and brings the counts of losses up to date. */
+void probes_collect(struct probes *probes);
+
+void probes_status(const struct probes *probes, size_t set, struct set_status *status);
+
+/* Has the sets that have a view of their own draw it. */
+void probes_draw(struct probes *probes, struct buffer *out);
+bool probes_have_view(const struct probes *probes);
+
+/* Puts all permitted capabilities in use on the main thread, for a moment, or returns to those of the sets.
+ */
+void probes_raise_privileges(struct probes *probes, bool raised);

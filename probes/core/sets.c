@@ -1,0 +1,68 @@
+#include "probes/core/sets.h"
+
+#include <stdlib.h>
+
+#define PROBE_SET(name) extern const struct probe_set name##_set;
+#include "probes/sets.list"
+#undef PROBE_SET
+
+const struct probe_set *const probe_sets[SET_COUNT] = {
+#define PROBE_SET(name) &name##_set,
+#include "probes/sets.list"
+#undef PROBE_SET
+};
+
+struct set_settings *set_settings_new(const struct probe_set *set)
+{
+	struct set_settings *settings = malloc(sizeof(*settings));
+
+	if (!settings)
+		return NULL;
+	*settings = (struct set_settings){
+		.set = set,
+		.common = {
+			{ "enabled", SETTING_BOOL, offsetof(struct set_settings, enabled), "yes", "Whether the set runs." },
+			{ "ring_size", SETTING_SIZE, offsetof(struct set_settings, ring_size), set->ring_size,
+			  "Room for events that wait for sonde, rounded up to a power of two.", .min = 4096, .max = 1 << 30 },
+		},
+		.own = calloc(1, MAX(set->settings_size, 1)),
+	};
+	if (settings->own && settings_set_defaults(settings->common, settings) == 0 &&
+	    settings_set_defaults(set->settings, settings->own) == 0 &&
+	    settings_set_defaults(set->trace_options, settings->own) == 0)
+		return settings;
+	set_settings_free(settings);
+	return NULL;
+}
+
+void set_settings_free(struct set_settings *settings)
+{
+	if (!settings)
+		return;
+	settings_free(settings->set->settings, settings->own);
+	settings_free(settings->set->trace_options, settings->own);
+	free(settings->own);
+	free(settings);
+}
+
+void set_settings_list(struct set_settings *settings, struct section sections[static SECTIONS_PER_SET])
+{
+	sections[0] = (struct section){ settings->set->name, settings->common, settings };
+	sections[1] = (struct section){ settings->set->name, settings->set->settings, settings->own };
+}
+
+static const char *format(struct set_settings *settings, struct buffer *out)
+{
+	struct section sections[SECTIONS_PER_SET + 1] = { 0 };
+
+	set_settings_list(settings, sections);
+	sections_format(sections, NULL, out);
+	return buffer_string(out);
+}
+
+bool set_settings_equal(struct set_settings *a, struct set_settings *b)
+{
+	_cleanup_buffer_ struct buffer a_text = { 0 }, b_text = { 0 };
+
+	return strcmp(format(a, &a_text), format(b, &b_text)) == 0;
+}

@@ -1,0 +1,48 @@
+/*
+ * Where to put a uprobe, and putting it there.
+ *
+ * After the trap the kernel must still run the instruction that it displaced. A few it emulates; the rest
+ * it single-steps, which takes a second trap and costs about four times as much. So an entry probe moves
+ * down to an emulated instruction, when it is certain that nothing it could see has changed.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "probes/host/elf_file.h"
+
+struct bpf_link;
+struct bpf_program;
+
+struct uprobe_site {
+	uint64_t entry;	  /* file offset of the function's first instruction */
+	uint64_t offset;  /* file offset for a probe that reads the arguments */
+	uint64_t address; /* `offset` as linked; the program sees it, relocated, as the instruction pointer */
+	bool emulated;
+};
+
+/*
+ * Plans a probe that reads the first `arguments` (at most 6) of a function. The stack pointer may have
+ * moved by then. -ENOENT: no such function. -ENOEXEC: not code for this machine.
+ */
+int uprobe_locate(struct elf_file *file, const char *function, unsigned arguments, struct uprobe_site *ret);
+
+/*
+ * Attach to every process that runs or will run the open file `fd`, deleted or not. Attach once for each
+ * file_id (see process.h), or the program runs twice. Attaching and bpf_link__destroy() take tens of
+ * milliseconds: call them on the helper thread.
+ */
+int uprobe_attach(const struct bpf_program *program, int fd, const struct uprobe_site *site,
+		  struct bpf_link **ret);
+/* The same or a return probe, for the threads of one process only, or for all if `pid` is -1. */
+int uprobe_attach_to(pid_t pid, const struct bpf_program *program, int fd, const struct uprobe_site *site,
+		     bool on_return, struct bpf_link **ret);
+
+/* The cause of a failed attach and its remedy, for a message. */
+const char *uprobe_explain(int error);
+
+/* The offset in an x86-64 function of the instruction to probe, or -ENOENT if none is certainly safe. */
+int uprobe_place_x86(const uint8_t *code, size_t size, unsigned arguments);

@@ -1,0 +1,102 @@
+#include "probes/names/cgroup_name.h"
+
+#include <ctype.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/macros.h"
+
+#define HEX "0123456789abcdef"
+#define CONTAINER_ID_DIGITS 64
+#define UUID_LENGTH 36
+#define STATIC_POD_DIGITS 32
+
+/*
+ * docker-ID.scope, cri-containerd-ID.scope, crio-ID.scope and libpod-ID.scope under systemd; a bare ID,
+ * crio-ID or SLICE:RUNTIME:ID without it. conmon's cgroup has the same ID, but it is the monitor.
+ */
+static bool parse_container(const char *part, struct cgroup_name_text *name)
+{
+	const char *suffix = strstr(part, ".scope");
+	size_t end = suffix ? (size_t)(suffix - part) : strlen(part);
+	const char *id = part + end - MIN(end, CONTAINER_ID_DIGITS);
+
+	if (strspn(id, HEX) != CONTAINER_ID_DIGITS || (id > part && !strchr("-:", id[-1])) ||
+	    strstr(part, "conmon"))
+		return false;
+	snprintf(name->container_id, sizeof(name->container_id), "%.12s", id);
+	return true;
+}
+
+/* podUID, or kubepods-burstable-podUID.slice with "_" for "-". A static pod has a hash for its UID. */
+static void parse_pod(const char *part, struct cgroup_name_text *name)
+{
+	const char *last = strstr(part, "-pod");
+	const char *uid = strncmp(part, "pod", 3) == 0 ? part + 3 : last ? last + 4 : "";
+	size_t length = strspn(uid, HEX "-_");
+
+	if (length != UUID_LENGTH && (length != STATIC_POD_DIGITS || strspn(uid, HEX) != length))
+		return;
+	for (size_t i = 0; i < length; i++)
+		name->pod_uid[i] = uid[i] == '_' ? '-' : uid[i];
+	name->pod_uid[length] = '\0';
+}
+
+/* Whether a word of a unit's name was made up for one run: 12, c3, u57, r4f2a..., a piece of a UUID. */
+static bool is_generated(const char *word)
+{
+	const char *digits = word + (*word && strchr("curpi", *word));
+	size_t length = strlen(digits);
+
+	if (length && strspn(digits, "0123456789") == length)
+		return true;
+	if (strspn(word, HEX) == strlen(word))
+		return strlen(word) >= 4;
+	return length >= 8 && strspn(digits, HEX) == length;
+}
+
+/* Numbered sessions, transient units and per-connection instances would each make series of their own. */
+static void parse_unit(const char *part, struct cgroup_name_text *name)
+{
+	static const char *const kinds[] = { ".service", ".scope", ".socket", ".mount", ".swap" };
+	const char *suffix = strrchr(part, '.');
+	char *unit = name->unit, *at;
+	bool known = false;
+
+	for (size_t i = 0; suffix && suffix > part && i < ELEMENTSOF(kinds); i++)
+		known |= strcmp(suffix, kinds[i]) == 0;
+	if (!known)
+		return;
+	snprintf(unit, sizeof(name->unit), "%.*s", (int)(suffix - part), part);
+	at = strchr(unit, '@');
+	if (strcmp(suffix, ".scope") == 0 ||
+	    (strcmp(suffix, ".service") == 0 && strncmp(unit, "run-", 4) == 0)) {
+		for (char *dash; (dash = strrchr(unit, '-')) && dash > unit && is_generated(dash + 1);)
+			*dash = '\0';
+	} else if (at && isdigit((unsigned char)at[1])) {
+		/* sshd@7-10.0.0.1:22-... is one connection; postgresql@15-main is a service. */
+		const char *rest = at + 1 + strspn(at + 1, "0123456789");
+
+		if (rest[0] == '-' && (isdigit((unsigned char)rest[1]) || strchr(rest, ':')))
+			at[1] = '\0';
+	}
+	memcpy(unit + strlen(unit), suffix, strlen(suffix) + 1);
+}
+
+void cgroup_name_parse(const char *path, struct cgroup_name_text *name)
+{
+	*name = (struct cgroup_name_text){ 0 };
+	while (*path) {
+		size_t length = strcspn(path, "/");
+		char part[sizeof(name->unit)];
+
+		snprintf(part, sizeof(part), "%.*s", (int)length, path);
+		path += length + (path[length] == '/');
+		parse_pod(part, name);
+		if (parse_container(part, name))
+			name->unit[0] = '\0';
+		else if (!name->container_id[0])
+			parse_unit(part, name);
+	}
+}

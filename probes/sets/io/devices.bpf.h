@@ -1,0 +1,62 @@
+/*
+ * Which devices are reported, and which must be followed for their sake. Devices are matched by name, so one
+ * that is plugged in later, or comes back with another number, is seen from its first request.
+ */
+#pragma once
+
+#include "probes/sets/io/kernel.bpf.h"
+
+#define ANY_PARTITION (~0U)
+
+/* The dev_t of each watched device, its partitions and what is stacked on them. User space keeps it fresh. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, IO_FILESYSTEMS_MAX);
+	__type(key, __u32);
+	__type(value, __u8);
+} io_filesystems SEC(".maps");
+
+/* The index in config.watches of the disk with this name, or -1. */
+__noinline int find_watch(__u64 name0, __u64 name1, __u64 name2, __u64 name3, __u32 partition)
+{
+	for (__u32 i = 0; i < IO_DEVICES_MAX && i < config.watch_count; i++) {
+		const volatile struct io_watch *watch = &config.watches[i];
+
+		if ((name0 ^ watch->disk[0]) | (name1 ^ watch->disk[1]) | (name2 ^ watch->disk[2]) |
+		    (name3 ^ watch->disk[3]))
+			continue;
+		if (!watch->partition || partition == watch->partition || partition == ANY_PARTITION)
+			return i;
+	}
+	return -1;
+}
+
+static __always_inline int disk_watch(struct gendisk *disk, __u32 partition)
+{
+	const __u64 *name = (const __u64 *)disk->disk_name;
+
+	return find_watch(name[0], name[1], name[2], name[3], partition);
+}
+
+/* A stacked device may lie on a watched one, and only its bios show the origin. */
+static __always_inline bool disk_followed(struct gendisk *disk)
+{
+	return !config.watch_count || disk_watch(disk, ANY_PARTITION) >= 0 || disk_takes_bios(disk);
+}
+
+static __always_inline bool inode_followed(struct inode___io *inode)
+{
+	struct super_block___io *filesystem = inode->i_sb;
+	struct block_device *bdev = filesystem->s_bdev;
+
+	if (bdev)
+		return disk_followed(bdev->bd_disk);
+	/* These two do not say here which disk they are on. */
+	return filesystem->s_magic == BTRFS_MAGIC || filesystem->s_magic == BDEVFS_MAGIC;
+}
+
+/* For the journals, whose tracepoints give only a dev_t. */
+static __always_inline bool filesystem_followed(__u32 device)
+{
+	return !config.watch_count || bpf_map_lookup_elem(&io_filesystems, &device);
+}

@@ -1,0 +1,178 @@
+/* What submission and completion share: the table of bios in flight, and a cursor over a bio's folios. */
+#pragma once
+
+#include "probes/sets/io/dirty.bpf.h"
+
+/* The flags of an io_flight. */
+#define FLIGHT_MIXED 1	  /* it writes folios that have different dirtiers or files */
+#define FLIGHT_COPY 2	  /* its pages are an encrypted copy of those folios */
+#define FLIGHT_ALIASED 4  /* it is also kept under its vectors, for its clones to find */
+#define FLIGHT_DEFERRED 8 /* its data is written, and a flush is still to come */
+
+/* By the address of the bio. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, 1);
+	__type(key, __u64);
+	__type(value, struct io_flight);
+} io_flights SEC(".maps");
+
+/*
+ * The kernel uses the same few bios over and over, and adding and deleting an entry costs more than all the
+ * rest. So while the table has few entries, that of a finished bio stays, with no disk, to be filled in
+ * again.
+ */
+__s64 flight_entries;
+
+static __always_inline struct io_flight *flight_find(__u64 key)
+{
+	struct io_flight *flight = bpf_map_lookup_elem(&io_flights, &key);
+
+	return flight && flight->disk ? flight : NULL;
+}
+
+static __always_inline void flight_keep(__u64 key, const struct io_flight *flight)
+{
+	struct io_flight *entry = bpf_map_lookup_elem(&io_flights, &key);
+
+	if (entry)
+		*entry = *flight;
+	else if (bpf_map_update_elem(&io_flights, &key, flight, BPF_ANY))
+		sonde_lose(LOSS_MAP_FULL);
+	else
+		sonde_add(&flight_entries, 1);
+}
+
+static __always_inline void flight_delete(__u64 key)
+{
+	if (!bpf_map_delete_elem(&io_flights, &key))
+		sonde_add(&flight_entries, -1);
+}
+
+static __always_inline void flight_forget(__u64 key, struct io_flight *entry)
+{
+	if (entry->flags & FLIGHT_ALIASED)
+		flight_delete(entry->vectors);
+	entry->disk = 0;
+	if (flight_entries > config.spare_flights)
+		flight_delete(key);
+}
+
+struct cursor {
+	__u64 vector;
+	__u32 offset; /* in the vector */
+	__u32 skip;   /* bytes to pass over first */
+	__u32 left;   /* bytes after those */
+	/* Of the folio that next_folio() took. */
+	__u32 origin;
+	__u64 file;
+	__u64 mapping;
+	__u64 flags;
+};
+
+/* Global functions take only numbers, so whatever they share is here. */
+struct work {
+	struct io_flight flight;
+	struct cursor cursor;
+	__u64 address;
+	/* The rest is for completion. */
+	__u64 bio; /* the next one */
+	__u64 disk;
+	__u64 start_ns; /* of the request */
+	__u64 sector;	/* of the next piece */
+	__u32 left;	/* bytes that are not yet in a piece */
+	__u32 piece_origin;
+	__u32 piece_caller;
+	__u32 piece_cause;
+	__u32 muted;
+	struct io_completion event; /* the piece that is being put together */
+};
+
+SONDE_SCRATCH(io_work, struct work, 4)
+
+/* A global function takes no typed pointer, and the verifier forgets the type of one that was in a map. */
+static __always_inline __u64 address_of(struct work *work, const void *pointer)
+{
+	volatile __u64 *address = &work->address;
+
+	*address = (__u64)pointer;
+	return *address;
+}
+
+static __always_inline void cursor_start(struct cursor *cursor, struct bio *bio)
+{
+	struct bvec_iter *position = __builtin_preserve_access_index(&bio->bi_iter);
+
+	cursor->vector = (__u64)BPF_CORE_READ(bio, bi_io_vec) +
+			 (__u64)BPF_CORE_READ(position, bi_idx) * bpf_core_type_size(struct bio_vec);
+	cursor->offset = bpf_core_field_exists(position->bi_offset) ? BPF_CORE_READ(position, bi_offset)
+								    : BPF_CORE_READ(position, bi_bvec_done);
+	cursor->skip = 0;
+}
+
+static __always_inline void cursor_advance(struct cursor *cursor, __u32 bytes, __u32 vector_size)
+{
+	cursor->offset += bytes;
+	if (cursor->offset >= vector_size) {
+		cursor->vector += bpf_core_type_size(struct bio_vec);
+		cursor->offset = 0;
+	}
+}
+
+/*
+ * Moves past one folio, or as much of it as the vector and the cursor hold, and notes who dirtied it.
+ * Returns its bytes, which are 0 while it skips. A vector can span folios of several files.
+ */
+__noinline __u32 next_folio(int slot)
+{
+	struct work *work = io_work_at(slot);
+	__u32 page_size = bpf_core_type_size(struct page), size, bytes;
+	struct folio_position folio;
+	struct dirty_file *file;
+	struct cursor *cursor;
+	struct bio_vec *vector;
+	__u64 page, at, room;
+
+	if (!work)
+		return 0;
+	cursor = &work->cursor;
+	vector = (struct bio_vec *)cursor->vector;
+	size = BPF_CORE_READ(vector, bv_len);
+	bytes = size - cursor->offset;
+	if (cursor->skip) {
+		bytes = bytes < cursor->skip ? bytes : cursor->skip;
+		cursor->skip -= bytes;
+		cursor_advance(cursor, bytes, size);
+		return 0;
+	}
+
+	at = (__u64)BPF_CORE_READ(vector, bv_offset) + cursor->offset;
+	page = (__u64)BPF_CORE_READ(vector, bv_page) + (at >> config.page_shift) * page_size;
+	folio_find(page, &folio);
+	room = (((1ULL << folio.order) - (page - folio.head) / page_size) << config.page_shift) -
+	       (at & ((1ULL << config.page_shift) - 1));
+	bytes = bytes < room ? bytes : room;
+	bytes = bytes < cursor->left ? bytes : cursor->left;
+	cursor->left -= bytes;
+	cursor_advance(cursor, bytes, size);
+
+	cursor->flags = folio.flags;
+	cursor->mapping = folio_mapping(folio.head);
+	cursor->origin = ORIGIN_UNKNOWN;
+	cursor->file = 0;
+	if (!(folio.flags & (PAGE_FLAG(writeback) | PAGE_FLAG(dirty))))
+		return bytes;
+	file = bpf_map_lookup_elem(&io_files, &cursor->mapping);
+	if (file) {
+		cursor->origin = folio_dirtier(file, cursor->mapping, folio.head,
+					       !(folio.flags & PAGE_FLAG(writeback)));
+		cursor->file = file->path;
+	}
+	return bytes;
+}
+
+/* O_DIRECT marks its writes idle. So do the journals, but those say that they are metadata. */
+static __always_inline bool is_direct_write(__u32 flags)
+{
+	return (flags & (REQ_IDLE | REQ_META)) == REQ_IDLE;
+}

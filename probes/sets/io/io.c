@@ -1,0 +1,189 @@
+/* The io set: block I/O, charged to the process that caused it. io.bpf.c has the plan of the kernel side. */
+#include <errno.h>
+
+#include "base/clock.h"
+#include "exporters/series_hash.h"
+#include "probes/activity/join.h"
+#include "probes/sets/io/names.h"
+#include "probes/sets/io/settings.h"
+#include "probes/sets/io/tracer.h"
+
+enum {
+	BYTES,
+	OPERATIONS,
+	DURATION,
+	ERRORS,
+};
+
+static const struct metric_spec metrics[] = {
+	[BYTES] = { "sonde_block_io_bytes_total",
+		    METRIC_COUNTER,
+		    "Bytes of block I/O, by the process that caused them.",
+		    { WHO_LABELS, UNBOUNDED_LABEL("comm"), LABEL("device"), LABEL("layer"), LABEL("op"),
+		      LABEL("cause") } },
+	[OPERATIONS] = { "sonde_block_io_operations_total",
+			 METRIC_COUNTER,
+			 "Block I/O requests, by the process that caused their first bytes.",
+			 { WHO_LABELS, UNBOUNDED_LABEL("comm"), LABEL("device"), LABEL("layer"), LABEL("op"),
+			   LABEL("cause") } },
+	[DURATION] = { "sonde_block_io_duration_seconds",
+		       METRIC_HISTOGRAM,
+		       "Time from the submission of a block I/O request to its completion.",
+		       { WHO_LABELS, LABEL("device"), LABEL("layer"), LABEL("op") } },
+	[ERRORS] = { "sonde_block_io_errors_total",
+		     METRIC_COUNTER,
+		     "Block I/O requests that failed.",
+		     { LABEL("device"), LABEL("op"), LABEL("error") } },
+	{ 0 },
+};
+
+struct io_state {
+	struct io_programs *programs;
+	struct io_tracer *tracer; /* under `sonde trace` */
+};
+
+static int io_load(struct probe *probe)
+{
+	const struct io_settings *settings = probe->settings;
+	struct io_state *state = probe->state;
+	int r;
+
+	probe->own_view = settings->top;
+	r = io_programs_load(probe, &state->programs);
+	if (r < 0 || !probe->tracing)
+		return r;
+	state->tracer = io_tracer_new(probe, state->programs);
+	return state->tracer ? 0 : probe_fail(probe, ENOMEM, "out of memory");
+}
+
+static void io_unload(struct probe *probe)
+{
+	struct io_state *state = probe->state;
+
+	io_tracer_free(state->tracer);
+	io_programs_free(state->programs);
+}
+
+static void io_tick(struct probe *probe, uint64_t now_ns)
+{
+	struct io_state *state = probe->state;
+
+	io_programs_refresh(probe, state->programs, now_ns);
+	io_programs_sweep(probe, state->programs, now_ns);
+}
+
+static int io_start(struct probe *probe)
+{
+	const struct io_settings *settings = probe->settings;
+
+	if (!probe->tracing)
+		metric_set_buckets(probe->metrics[DURATION], &settings->buckets);
+	io_tick(probe, monotonic_ns());
+	return 0;
+}
+
+static struct series *look_up(struct probe *probe, size_t metric, const struct io_completion *event)
+{
+	const struct task_id *task = event->header.flags & IO_HAS_ORIGIN ? &event->origin.task : NULL;
+	const char *labels[] = { task ? task->comm : "", event->device, io_layer_name(event->device),
+				 io_op_name(event->header.op), io_cause_name(event->header.cause) };
+
+	return probe_series(probe, metric, task, metric == DURATION ? labels + 1 : labels);
+}
+
+/* One hash of the bytes behind the labels serves three families. */
+static struct series_hash key_of(const struct io_completion *event)
+{
+	struct {
+		char device[IO_DEVICE_NAME_SIZE], task[offsetof(struct task_id, tid)];
+		uint8_t op, cause;
+	} key = { .op = event->header.op, .cause = event->header.cause };
+
+	memcpy(key.device, event->device, sizeof(key.device));
+	if (event->header.flags & IO_HAS_ORIGIN)
+		memcpy(key.task, &event->origin.task, sizeof(key.task));
+	return series_hash_of(&key, sizeof(key));
+}
+
+static struct series *series_of(struct probe *probe, size_t metric, struct series_hash key,
+				const struct io_completion *event)
+{
+	return metric_recall(probe->metrics[metric], key)
+		       ?: metric_remember(probe->metrics[metric], key, look_up(probe, metric, event));
+}
+
+static void count(struct probe *probe, const struct io_completion *event)
+{
+	const struct io_header *header = &event->header;
+	struct series_hash key = key_of(event);
+
+	if (event->bytes && !(header->flags & IO_REFUSED))
+		series_add(series_of(probe, BYTES, key, event), event->bytes);
+	if (!(header->flags & IO_FIRST_PIECE))
+		return;
+	if (header->status) {
+		const char *labels[] = { event->device, io_op_name(header->op),
+					 io_status_name(header->status) };
+
+		series_add(probe_series(probe, ERRORS, NULL, labels), 1);
+	}
+	if (!(header->flags & IO_ENDS_REQUEST))
+		return;
+	series_add(series_of(probe, OPERATIONS, key, event), 1);
+	if (header->flags & IO_HAS_DURATION)
+		series_observe(series_of(probe, DURATION, key, event), event->duration_ns);
+}
+
+static void tell_join(struct probe *probe, const struct io_completion *event)
+{
+	if (event->header.flags & IO_HAS_ORIGIN && event->origin.statement && event->header.op <= IO_WRITE &&
+	    !io_device_is_stacked(event->device))
+		join_add_io(probe->join, event->origin.statement, io_op_name(event->header.op), event->bytes);
+}
+
+static bool io_on_event(struct probe *probe, const void *event, size_t size)
+{
+	const struct io_header *header = event;
+	struct io_state *state = probe->state;
+
+	if (header->kind != IO_EVENT_COMPLETION) {
+		if (state->tracer)
+			io_tracer_note(state->tracer, header, size);
+		return false;
+	}
+	/* Mounting reads the disk, so this is the first sign of a new filesystem or module. */
+	io_programs_refresh(probe, state->programs, header->time_ns);
+	tell_join(probe, event);
+	if (state->tracer)
+		io_tracer_completion(probe, state->tracer, event);
+	else
+		count(probe, event);
+	return true;
+}
+
+static void io_draw(struct probe *probe, struct buffer *out)
+{
+	struct io_state *state = probe->state;
+
+	io_tracer_draw(state->tracer, out);
+}
+
+const struct probe_set io_set = {
+	.name = "io",
+	.summary = "which process caused each block I/O, and how long it took",
+	.settings = io_settings_table,
+	.trace_options = io_trace_options,
+	.settings_size = sizeof(struct io_settings),
+	.state_size = sizeof(struct io_state),
+	.ring_size = "4M",
+	.metrics = metrics,
+	.fields = io_fields,
+	.timed = true,
+	.join_role = JOIN_IO,
+	.load = io_load,
+	.unload = io_unload,
+	.start = io_start,
+	.on_event = io_on_event,
+	.tick = io_tick,
+	.draw = io_draw,
+};

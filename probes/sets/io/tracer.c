@@ -1,0 +1,219 @@
+#include "probes/sets/io/tracer.h"
+
+#include <errno.h>
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "probes/activity/join.h"
+#include "probes/host/path.h"
+#include "probes/sets/io/names.h"
+#include "probes/sets/io/notes.h"
+#include "probes/sets/io/settings.h"
+#include "probes/sets/io/stacks.h"
+#include "probes/sets/io/top.h"
+#include "probes/sockets/peer.h"
+
+enum {
+	SUBMITTER,
+	DEVICE,
+	LAYER,
+	OP,
+	SECTOR,
+	BYTES,
+	CAUSE,
+	SYSCALL,
+	DURATION,
+	ERROR,
+	FILE_PATH,
+	PEER,
+	DIGEST,
+	STATEMENT,
+	DETAILS,
+	STACK,
+	FIELDS,
+};
+
+const struct field io_fields[] = {
+	[SUBMITTER] = { "submitter", "SUBMITTER", -16 },
+	[DEVICE] = { "device", "DEVICE", -9 },
+	[LAYER] = { "layer" },
+	[OP] = { "op", "OP", -7 },
+	[SECTOR] = { "sector", "SECTOR", 10 },
+	[BYTES] = { "bytes", "BYTES", 8 },
+	[CAUSE] = { "cause", "CAUSE", -10 },
+	[SYSCALL] = { "syscall", "SYSCALL", -10 },
+	[DURATION] = { "duration_seconds", "LATENCY", 8 },
+	[ERROR] = { "error", "ERROR", -6 },
+	[FILE_PATH] = { "file" },
+	[PEER] = { "peer" },
+	[DIGEST] = { "digest" },
+	[STATEMENT] = { "statement" },
+	/* The file, and then the peer and the statement where there is one. */
+	[DETAILS] = { NULL, "FILE", 0 },
+	[STACK] = { "stack" },
+	[FIELDS] = { 0 },
+};
+
+struct io_tracer {
+	struct io_notes *notes;
+	struct io_stacks *stacks; /* with --stack */
+	struct io_top *top;	  /* with --top */
+	struct buffer text;
+};
+
+static struct kallsyms *read_kernel_symbols(struct probe *probe)
+{
+	_cleanup_fclose_ FILE *file = fopen("/proc/kallsyms", "re");
+	struct kallsyms *symbols = NULL;
+	int r = file ? kallsyms_read(file, &symbols) : -errno;
+
+	if (r < 0)
+		probe_log(
+			probe, LOG_WARNING,
+			"kernel frames will have no names: cannot read /proc/kallsyms: %s; it needs CAP_SYSLOG, and kernel.kptr_restrict below 2",
+			strerror(-r));
+	return symbols;
+}
+
+struct io_tracer *io_tracer_new(struct probe *probe, struct io_programs *programs)
+{
+	const struct io_settings *settings = probe->settings;
+	struct io_tracer *tracer = calloc(1, sizeof(*tracer));
+
+	if (!tracer)
+		return NULL;
+	tracer->notes = io_notes_new(io_programs_forget_note, programs);
+	if (settings->stack)
+		tracer->stacks = io_stacks_new(read_kernel_symbols(probe));
+	if (settings->top)
+		tracer->top = io_top_new(monotonic_ns());
+	if (tracer->notes && (tracer->stacks || !settings->stack) && (tracer->top || !settings->top))
+		return tracer;
+	io_tracer_free(tracer);
+	return NULL;
+}
+
+void io_tracer_free(struct io_tracer *tracer)
+{
+	if (!tracer)
+		return;
+	io_notes_free(tracer->notes);
+	io_stacks_free(tracer->stacks);
+	io_top_free(tracer->top);
+	buffer_free(&tracer->text);
+	free(tracer);
+}
+
+static const char *find_path(struct io_tracer *tracer, uint64_t id)
+{
+	const struct io_note *note = id ? io_notes_find(tracer->notes, id) : NULL;
+
+	return note && note->count ? note->lines[0] : NULL;
+}
+
+void io_tracer_note(struct io_tracer *tracer, const struct io_header *event, size_t size)
+{
+	const struct io_path_note *path = (const struct io_path_note *)event;
+	const struct io_stack_note *stack = (const struct io_stack_note *)event;
+	struct buffer *text = &tracer->text;
+
+	text->size = 0;
+	if (event->kind == IO_EVENT_PATH && size >= sizeof(*path)) {
+		path_put_names(text, (const char *)(path + 1), size - sizeof(*path), path->whole);
+		buffer_putc(text, '\0');
+		io_notes_put(tracer->notes, path->id, buffer_string(text), text->size);
+	} else if (event->kind == IO_EVENT_STACK && size >= sizeof(*stack) && tracer->stacks) {
+		io_stacks_describe(tracer->stacks, stack, find_path(tracer, stack->program), text);
+		io_notes_put(tracer->notes, stack->id, buffer_string(text), text->size);
+	}
+}
+
+static void add_to_top(struct probe *probe, struct io_tracer *tracer, const struct io_completion *event,
+		       const struct record *record)
+{
+	const struct io_settings *settings = probe->settings;
+	bool devices_named = settings->devices.count || settings->traced_devices.count;
+	const char *what = record->subject.type == VALUE_TEXT ? record->subject.text : NULL;
+
+	/* Each byte once, unless the user asked for the upper layer. */
+	if (event->header.op > IO_WRITE || (!devices_named && io_device_is_stacked(event->device)) ||
+	    !probe_record_wanted(probe, record))
+		return;
+	if (!what) {
+		tracer->text.size = 0;
+		buffer_printf(&tracer->text, "[%s on %s]", io_cause_name(event->header.cause), event->device);
+		what = buffer_string(&tracer->text);
+	}
+	io_top_add(tracer->top, record->task, what, event->header.op == IO_WRITE, event->bytes);
+}
+
+static struct value details(struct buffer *text, const struct value *values)
+{
+	if (values[PEER].type == VALUE_NULL && values[STATEMENT].type == VALUE_NULL)
+		return values[FILE_PATH];
+	text->size = 0;
+	buffer_puts(text, values[FILE_PATH].type == VALUE_NULL ? "-" : values[FILE_PATH].text);
+	if (values[PEER].type != VALUE_NULL)
+		buffer_printf(text, " from %s", values[PEER].text);
+	if (values[STATEMENT].type != VALUE_NULL) {
+		buffer_puts(text, " for ");
+		buffer_append(text, values[STATEMENT].text, values[STATEMENT].size);
+	}
+	return BYTES_VALUE(text->data, text->size);
+}
+
+void io_tracer_completion(struct probe *probe, struct io_tracer *tracer, const struct io_completion *event)
+{
+	const struct io_header *header = &event->header;
+	const struct io_origin *origin = header->flags & IO_HAS_ORIGIN ? &event->origin : NULL;
+	char syscall[IO_SYSCALL_TEXT_SIZE], peer[SOCKET_PEER_TEXT_SIZE];
+	struct value values[FIELDS] = {
+		[SUBMITTER] = text_value(event->submitter),
+		[DEVICE] = text_value(event->device),
+		[LAYER] = text_value(io_layer_name(event->device)),
+		[OP] = text_value(io_op_name(header->op)),
+		[SECTOR] = header->op == IO_FLUSH ? NULL_VALUE : UINT_VALUE(event->sector),
+		[BYTES] = UINT_VALUE(event->bytes),
+		[CAUSE] = text_value(io_cause_name(header->cause)),
+		[DURATION] =
+			header->flags & IO_HAS_DURATION ? DURATION_VALUE(event->duration_ns) : NULL_VALUE,
+		[ERROR] = text_value(io_status_name(header->status)),
+		[FILE_PATH] = text_value(find_path(tracer, event->file)),
+	};
+	struct record record = {
+		.time_ns = header->time_ns,
+		.task = origin ? &origin->task : NULL,
+		.failed = header->status != 0,
+		.duration = values[DURATION],
+		.subject = values[FILE_PATH],
+		.values = values,
+	};
+
+	if (tracer->top) {
+		add_to_top(probe, tracer, event, &record);
+		return;
+	}
+	if (origin) {
+		const struct io_note *stack =
+			origin->stack ? io_notes_find(tracer->notes, origin->stack) : NULL;
+		const struct join_statement *statement =
+			origin->statement ? join_find(probe->join, origin->statement) : NULL;
+
+		values[SYSCALL] = text_value(io_syscall_name(origin->syscall, syscall));
+		values[PEER] = text_value(socket_peer_format(&origin->peer, peer));
+		if (stack)
+			values[STACK] = LINES_VALUE(stack->lines, stack->count);
+		if (statement)
+			values[DIGEST] = text_value(statement->digest);
+		if (statement && statement->text)
+			record.other_subject = values[STATEMENT] =
+				BYTES_VALUE(statement->text, statement->text_size);
+	}
+	values[DETAILS] = details(&tracer->text, values);
+	probe_emit(probe, &record);
+}
+
+void io_tracer_draw(struct io_tracer *tracer, struct buffer *out)
+{
+	io_top_draw(tracer->top, monotonic_ns(), out);
+}

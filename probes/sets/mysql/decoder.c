@@ -1,0 +1,457 @@
+#include "probes/sets/mysql/decoder.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <utlist.h>
+
+#define HASH_NONFATAL_OOM 1
+/* The kernel numbers sockets in sequence, which spreads them as well as any hash. */
+#define HASH_FUNCTION(key, size, hash) ((hash) = *(const uint32_t *)(key))
+#include <uthash.h>
+
+#include "base/macros.h"
+#include "base/text.h"
+#include "probes/sql/normalise.h"
+#include "probes/sql/redact.h"
+
+/* Text that has come ahead of its command's outcome. */
+struct pending {
+	uint32_t serial;
+	uint32_t length;
+	char text[];
+};
+
+struct connection {
+	struct mysql_connection public;
+	bool awaits_tls; /* it is not counted until it is known whether plain text follows */
+	bool counted;
+	bool has_last_prepared;
+	uint32_t last_prepared;
+	uint32_t next_serial;
+	struct prepared_list prepared;
+	struct pending *texts[MYSQL_PIPELINE_DEPTH];
+	struct pending *message;
+	UT_hash_handle hh;
+	struct connection *prev, *next;
+};
+
+struct decoder {
+	struct decoder_options options;
+	struct connection *by_id;
+	struct connection *by_age; /* least recently heard of first */
+	struct prepared_cache *prepared;
+	size_t pending_bytes;
+	uint64_t texts_dropped;
+	struct mysql_statement statement;
+	struct sql_shape shape;
+	struct sql_shape second_shape; /* under `raw`, the text that is shown may be in the first */
+};
+
+const char *mysql_command_name(uint8_t command)
+{
+	static const char *const names[UINT8_MAX + 1] = {
+		[COM_QUIT] = "quit",
+		[COM_INIT_DB] = "init_db",
+		[COM_QUERY] = "query",
+		[COM_FIELD_LIST] = "field_list",
+		[COM_REFRESH] = "refresh",
+		[COM_SHUTDOWN] = "shutdown",
+		[COM_STATISTICS] = "statistics",
+		[COM_PROCESS_INFO] = "process_info",
+		[COM_PROCESS_KILL] = "kill",
+		[COM_DEBUG] = "debug",
+		[COM_PING] = "ping",
+		[COM_CHANGE_USER] = "change_user",
+		[COM_BINLOG_DUMP] = "binlog_dump",
+		[COM_REGISTER_REPLICA] = "register_replica",
+		[COM_STMT_PREPARE] = "prepare",
+		[COM_STMT_EXECUTE] = "execute",
+		[COM_STMT_SEND_LONG_DATA] = "send_long_data",
+		[COM_STMT_CLOSE] = "close",
+		[COM_STMT_RESET] = "reset",
+		[COM_SET_OPTION] = "set_option",
+		[COM_STMT_FETCH] = "fetch",
+		[COM_BINLOG_DUMP_GTID] = "binlog_dump",
+		[COM_RESET_CONNECTION] = "reset_connection",
+		[COM_CLONE] = "clone",
+		[COM_STMT_BULK_EXECUTE] = "execute", /* as the server counts it */
+	};
+
+	return names[command] ?: "other";
+}
+
+struct decoder *decoder_new(const struct decoder_options *options)
+{
+	struct decoder *decoder = calloc(1, sizeof(*decoder));
+
+	if (!decoder)
+		return NULL;
+	decoder->options = *options;
+	decoder->prepared = prepared_cache_new(options->max_prepared);
+	if (!decoder->prepared) {
+		free(decoder);
+		return NULL;
+	}
+	return decoder;
+}
+
+static void drop_pending(struct decoder *decoder, struct pending **place)
+{
+	if (!*place)
+		return;
+	decoder->pending_bytes -= (*place)->length;
+	free(*place);
+	*place = NULL;
+}
+
+static void forget_connection(struct decoder *decoder, struct connection *connection)
+{
+	for (size_t i = 0; i < ELEMENTSOF(connection->texts); i++)
+		drop_pending(decoder, &connection->texts[i]);
+	drop_pending(decoder, &connection->message);
+	prepared_clear(decoder->prepared, &connection->prepared);
+	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a table that holds an entry is not empty */
+	HASH_DELETE(hh, decoder->by_id, connection);
+	DL_DELETE(decoder->by_age, connection);
+	free(connection);
+}
+
+void decoder_free(struct decoder *decoder)
+{
+	if (!decoder)
+		return;
+	while (decoder->by_age)
+		forget_connection(decoder, decoder->by_age);
+	prepared_cache_free(decoder->prepared);
+	free(decoder);
+}
+
+static void count_connection(struct decoder *decoder, struct connection *connection, bool decoded)
+{
+	if (!connection->counted)
+		decoder->options.on_connection(decoder->options.user, &connection->public, decoded);
+	connection->counted = true;
+	connection->awaits_tls = false;
+}
+
+static void close_connection(struct decoder *decoder, struct connection *connection)
+{
+	if (connection->awaits_tls)
+		count_connection(decoder, connection, false);
+	forget_connection(decoder, connection);
+}
+
+static struct connection *find_connection(struct decoder *decoder, uint32_t id)
+{
+	struct connection *connection;
+
+	HASH_FIND(hh, decoder->by_id, &id, sizeof(id), connection);
+	return connection;
+}
+
+static struct connection *add_connection(struct decoder *decoder, uint32_t id)
+{
+	struct connection *connection;
+
+	/* The kernel follows no more than this, so the surplus are those whose end was lost. */
+	if (decoder->by_age && HASH_COUNT(decoder->by_id) >= decoder->options.max_connections)
+		close_connection(decoder, decoder->by_age);
+	connection = calloc(1, sizeof(*connection));
+	if (!connection)
+		return NULL;
+	connection->public.id = id;
+	HASH_ADD(hh, decoder->by_id, public.id, sizeof(id), connection);
+	if (!connection->hh.tbl) {
+		free(connection);
+		return NULL;
+	}
+	DL_APPEND(decoder->by_age, connection);
+	return connection;
+}
+
+static struct connection *use_connection(struct decoder *decoder, const struct mysql_event *event)
+{
+	struct connection *connection = find_connection(decoder, event->connection);
+
+	if (!connection) {
+		connection = add_connection(decoder, event->connection);
+		if (!connection)
+			return NULL;
+	} else if (connection->next) {
+		DL_DELETE(decoder->by_age, connection);
+		DL_APPEND(decoder->by_age, connection);
+	}
+	connection->public.side = event->side == MYSQL_CLIENT ? MYSQL_CLIENT : MYSQL_SERVER;
+	connection->public.encrypted = event->encrypted;
+	return connection;
+}
+
+static struct pending **text_place(struct connection *connection, uint32_t serial)
+{
+	return &connection->texts[serial % MYSQL_PIPELINE_DEPTH];
+}
+
+static void take_piece(struct decoder *decoder, struct pending **place, const struct mysql_text_event *piece)
+{
+	size_t length = (size_t)piece->offset + piece->length;
+	struct pending *grown;
+
+	/* After a lost piece, the rest could start inside a literal. */
+	if (!piece->offset || !*place || (*place)->serial != piece->serial ||
+	    (*place)->length != piece->offset) {
+		drop_pending(decoder, place);
+		if (piece->offset)
+			return;
+	}
+	grown = decoder->pending_bytes + piece->length <= DECODER_PENDING_BYTES_MAX
+			? realloc(*place, sizeof(*grown) + length)
+			: NULL;
+	if (!grown) {
+		drop_pending(decoder, place);
+		decoder->texts_dropped++;
+		return;
+	}
+	grown->serial = piece->serial;
+	grown->length = length;
+	memcpy(grown->text + piece->offset, piece->text, piece->length);
+	decoder->pending_bytes += piece->length;
+	*place = grown;
+}
+
+static bool is_whole(const struct pending *pending, uint32_t serial, size_t length)
+{
+	return pending && pending->serial == serial && pending->length == length;
+}
+
+/* NULL if it is not known. `size` is the event's. */
+static const char *sent_text(struct connection *connection, const struct mysql_command_event *event,
+			     size_t size)
+{
+	const struct mysql_command *command = &event->command;
+	const struct pending *pending = *text_place(connection, command->serial);
+
+	if (!command->text_length)
+		return command->truncated ? NULL : "";
+	if (size - offsetof(struct mysql_command_event, text) == command->text_length)
+		return event->text;
+	return is_whole(pending, command->serial, command->text_length) ? pending->text : NULL;
+}
+
+static const struct mysql_statement *sent_statement(struct decoder *decoder,
+						    const struct mysql_command *command, const char *text)
+{
+	struct mysql_statement *statement = &decoder->statement;
+	struct sql_shape *shape = &decoder->shape;
+	size_t length = command->text_length;
+
+	if (!text)
+		return NULL;
+	sql_normalise(shape, text, length, command->truncated);
+	*statement = (struct mysql_statement){
+		.digest = shape->digest,
+		.operation = shape->operation,
+		.truncated = command->truncated,
+	};
+	statement->has_password = decoder->options.raw && sql_redact(shape, text, length, command->truncated);
+	if (!decoder->options.raw || statement->has_password) {
+		text = shape->text;
+		length = shape->length;
+	}
+	statement->text = text;
+	statement->length = utf8_prefix(text, length, decoder->options.max_shown);
+	return statement;
+}
+
+/* False if it is MariaDB's "the one prepared last", and that is not known. */
+static bool named_id(const struct connection *connection, const struct mysql_command *command, uint32_t *ret)
+{
+	if (command->statement_id != MYSQL_LAST_PREPARED) {
+		*ret = command->statement_id;
+		return true;
+	}
+	*ret = connection->last_prepared;
+	return connection->has_last_prepared && command->serial == connection->next_serial;
+}
+
+static const struct mysql_statement *statement_of(struct decoder *decoder, struct connection *connection,
+						  const struct mysql_command_event *event, size_t size)
+{
+	const struct mysql_command *command = &event->command;
+	uint32_t id;
+
+	if (mysql_carries_text(command->command))
+		return sent_statement(decoder, command, sent_text(connection, event, size));
+	if (mysql_causes_io(command->command) && named_id(connection, command, &id))
+		return prepared_get(decoder->prepared, &connection->prepared, id);
+	return NULL;
+}
+
+/* A syntax error quotes the statement, so the text of an error is as secret as the statement may be. */
+static void add_message(const struct connection *connection, struct mysql_decoded *decoded)
+{
+	const struct mysql_command *command = decoded->command;
+
+	if (!command->error_code || !is_whole(connection->message, command->serial, command->message_length))
+		return;
+	if (decoded->statement ? decoded->statement->has_password : mysql_carries_text(command->command))
+		return;
+	decoded->message = connection->message->text;
+	decoded->message_length = connection->message->length;
+}
+
+static void track_prepared(struct decoder *decoder, struct connection *connection,
+			   const struct mysql_decoded *decoded)
+{
+	const struct mysql_command *command = decoded->command;
+	uint32_t id;
+
+	if (command->serial != connection->next_serial)
+		connection->has_last_prepared = false; /* a lost command may have been a PREPARE */
+	switch (command->command) {
+	case COM_STMT_PREPARE:
+		connection->has_last_prepared = !command->error_code;
+		connection->last_prepared = command->statement_id;
+		if (command->error_code)
+			break;
+		if (decoded->statement)
+			prepared_put(decoder->prepared, &connection->prepared, command->statement_id,
+				     decoded->statement);
+		else
+			prepared_remove(decoder->prepared, &connection->prepared, command->statement_id);
+		break;
+	case COM_STMT_CLOSE:
+		if (named_id(connection, command, &id))
+			prepared_remove(decoder->prepared, &connection->prepared, id);
+		break;
+	case COM_RESET_CONNECTION:
+	case COM_CHANGE_USER:
+		prepared_clear(decoder->prepared, &connection->prepared);
+		break;
+	default:
+		break;
+	}
+	connection->next_serial = command->serial + 1;
+}
+
+static void take_command(struct decoder *decoder, struct connection *connection,
+			 const struct mysql_command_event *event, size_t size)
+{
+	struct mysql_decoded decoded = {
+		.connection = &connection->public,
+		.task = &event->task,
+		.command = &event->command,
+		.statement = statement_of(decoder, connection, event, size),
+	};
+
+	if (event->event.kind == MYSQL_STARTED) {
+		decoder->options.on_start(decoder->options.user, &decoded);
+		return;
+	}
+	add_message(connection, &decoded);
+	decoder->options.on_command(decoder->options.user, &decoded);
+	track_prepared(decoder, connection, &decoded);
+	drop_pending(decoder, text_place(connection, event->command.serial));
+	drop_pending(decoder, &connection->message);
+}
+
+static void take_notice(struct decoder *decoder, struct connection *connection,
+			const struct mysql_notice *notice)
+{
+	enum mysql_event_kind kind = notice->event.kind;
+
+	connection->public.peer = notice->peer;
+	connection->public.task = notice->task;
+	if (kind == MYSQL_TLS_STARTED)
+		connection->awaits_tls = true;
+	else
+		count_connection(decoder, connection, kind == MYSQL_DECODED);
+	if (kind != MYSQL_TLS_UNSEEN)
+		decoder->options.on_process(decoder->options.user, &notice->task, connection->public.side,
+					    kind == MYSQL_TLS_STARTED);
+}
+
+static bool is_complete(const struct mysql_event *event, size_t size)
+{
+	const size_t text_at = offsetof(struct mysql_text_event, text);
+
+	if (size < sizeof(*event))
+		return false;
+	switch (event->kind) {
+	case MYSQL_TEXT:
+	case MYSQL_MESSAGE:
+		return size >= text_at && size - text_at >= ((const struct mysql_text_event *)event)->length;
+	case MYSQL_COMMAND:
+	case MYSQL_STARTED:
+		return size >= offsetof(struct mysql_command_event, text);
+	case MYSQL_CLOSED:
+		return true;
+	default:
+		return event->kind < MYSQL_CLOSED && size >= sizeof(struct mysql_notice);
+	}
+}
+
+bool decoder_feed(struct decoder *decoder, const void *data, size_t size)
+{
+	const struct mysql_event *event = data;
+	const struct mysql_text_event *piece = data;
+	const struct mysql_notice *notice = data;
+	struct connection *connection;
+
+	if (!is_complete(event, size))
+		return false;
+	if (event->kind == MYSQL_NEW_SERVER) {
+		decoder->options.on_process(decoder->options.user, &notice->task, MYSQL_SERVER, false);
+		return false;
+	}
+	if (event->kind == MYSQL_CLOSED) {
+		connection = find_connection(decoder, event->connection);
+		if (connection)
+			close_connection(decoder, connection);
+		return false;
+	}
+	connection = use_connection(decoder, event);
+	if (!connection) {
+		decoder->texts_dropped++;
+		return false;
+	}
+	if (event->kind == MYSQL_TEXT)
+		take_piece(decoder, text_place(connection, piece->serial), piece);
+	else if (event->kind == MYSQL_MESSAGE)
+		take_piece(decoder, &connection->message, piece);
+	else if (event->kind == MYSQL_COMMAND || event->kind == MYSQL_STARTED)
+		take_command(decoder, connection, data, size);
+	else
+		take_notice(decoder, connection, notice);
+	return event->kind == MYSQL_COMMAND;
+}
+
+const char *decoder_shape(struct decoder *decoder, const struct mysql_statement *statement,
+			  size_t *ret_length)
+{
+	if (!decoder->options.raw) {
+		*ret_length = statement->length;
+		return statement->text;
+	}
+	sql_normalise(&decoder->second_shape, statement->text, statement->length, statement->truncated);
+	*ret_length = decoder->second_shape.length;
+	return decoder->second_shape.text;
+}
+
+void decoder_give_up_tls(struct decoder *decoder, pid_t pid)
+{
+	struct connection *connection;
+
+	DL_FOREACH (decoder->by_age, connection)
+		if (connection->awaits_tls && (pid_t)connection->public.task.pid == pid)
+			count_connection(decoder, connection, false);
+}
+
+struct decoder_usage decoder_usage(const struct decoder *decoder)
+{
+	return (struct decoder_usage){
+		.connections = HASH_COUNT(decoder->by_id),
+		.prepared = prepared_count(decoder->prepared),
+		.prepared_evictions = prepared_evictions(decoder->prepared),
+		.texts_dropped = decoder->texts_dropped,
+	};
+}

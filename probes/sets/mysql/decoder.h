@@ -1,0 +1,73 @@
+/*
+ * Turns the kernel's events into commands with their statements, and into connections that are each counted
+ * once. It touches no kernel state, and takes any bytes as an event.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "probes/sets/mysql/events.h"
+#include "probes/sql/prepared.h"
+
+/* The text of all commands that wait for their replies. Past this, their statements are unknown. */
+#define DECODER_PENDING_BYTES_MAX (16U << 20)
+
+struct mysql_connection {
+	uint32_t id;
+	enum mysql_side side;
+	bool encrypted;
+	struct socket_peer peer;
+	struct task_id task; /* that first showed it to be MySQL */
+};
+
+struct mysql_decoded {
+	const struct mysql_connection *connection;
+	const struct task_id *task;
+	const struct mysql_command *command;
+	const struct mysql_statement *statement; /* NULL if it has none, or that is unknown */
+	const char *message;			 /* an error's text, or NULL */
+	size_t message_length;
+};
+
+/* What the callbacks are given is valid only until they return. */
+struct decoder_options {
+	size_t max_connections;
+	size_t max_prepared;
+	size_t max_shown; /* bytes of a statement's text that anyone will look at */
+	bool raw;
+
+	void *user;
+	void (*on_command)(void *user, const struct mysql_decoded *decoded);
+	/* The command has no outcome yet. */
+	void (*on_start)(void *user, const struct mysql_decoded *decoded);
+	void (*on_connection)(void *user, const struct mysql_connection *connection, bool decoded);
+	/* A process turned out to speak MySQL. `starts_tls` says that it is about to do so over TLS. */
+	void (*on_process)(void *user, const struct task_id *task, enum mysql_side side, bool starts_tls);
+};
+
+struct decoder_usage {
+	size_t connections;
+	size_t prepared;
+	uint64_t prepared_evictions;
+	uint64_t texts_dropped; /* for want of room */
+};
+
+struct decoder;
+
+struct decoder *decoder_new(const struct decoder_options *options);
+void decoder_free(struct decoder *decoder);
+
+/* `event` is aligned to 8 bytes. Returns whether it completed a command. */
+bool decoder_feed(struct decoder *decoder, const void *event, size_t size);
+
+/* The statement without its literals, even under `raw`. Valid until the next call. */
+const char *decoder_shape(struct decoder *decoder, const struct mysql_statement *statement,
+			  size_t *ret_length);
+
+/* The process's TLS cannot be probed, so its connections that wait for plain text will have none. */
+void decoder_give_up_tls(struct decoder *decoder, pid_t pid);
+
+struct decoder_usage decoder_usage(const struct decoder *decoder);
+
+/* "query", "prepare", "execute" and so on; "other" for a code that has no name. */
+const char *mysql_command_name(uint8_t command);

@@ -1,0 +1,130 @@
+/*
+ * What the kernel side sends. A command's text comes when the command does and its outcome when the reply
+ * ends, so the kernel keeps little text; the decoder joins the two by connection and serial number.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "probes/event.h"
+#include "probes/sets/mysql/protocol.h"
+
+/* Commands of one connection that can wait for their replies at once. A power of two. */
+#define MYSQL_PIPELINE_DEPTH 16
+#define MYSQL_PIECE_MAX 1024
+/* A statement this short may wait in the kernel and come with its outcome, which saves an event. */
+#define MYSQL_HELD_MAX 128
+
+enum mysql_event_kind {
+	/* struct mysql_text_event */
+	MYSQL_TEXT,
+	MYSQL_MESSAGE, /* an error's text; only for --raw */
+	/* struct mysql_command_event */
+	MYSQL_COMMAND,
+	MYSQL_STARTED, /* a server begins a statement; only while statements are joined to traced I/O */
+	/* struct mysql_notice */
+	MYSQL_DECODED,
+	MYSQL_COMPRESSED,
+	MYSQL_TLS_STARTED,
+	MYSQL_TLS_UNSEEN, /* encrypted bytes go on passing, and no probe shows their plain text */
+	MYSQL_NEW_SERVER, /* a process with the name of a server is starting; it has no connection */
+	/* struct mysql_event */
+	MYSQL_CLOSED,
+};
+
+enum mysql_side {
+	MYSQL_SERVER = 1,
+	MYSQL_CLIENT = 2,
+};
+
+struct mysql_event {
+	__u64 time_ns;
+	__u32 connection; /* the number of the socket's inode */
+	__u8 kind;
+	__u8 side;
+	__u8 encrypted;
+	__u8 reserved;
+};
+
+struct mysql_text_event {
+	struct mysql_event event;
+	__u32 serial;
+	__u16 offset;
+	__u16 length;
+	char text[MYSQL_PIECE_MAX]; /* only `length` bytes are sent */
+};
+
+struct mysql_command {
+	__u64 start_ns;
+	__u64 end_ns;
+	__u64 rows;
+	__u32 serial;
+	__u32 statement_id; /* that it names, or that PREPARE was given */
+	__u16 text_length;
+	__u16 message_length;
+	__u16 error_code; /* 0 for success */
+	__u8 command;
+	__u8 truncated;
+	__u8 rows_unknown;
+	char sql_state[MYSQL_SQL_STATE_SIZE]; /* starts with NUL if there is none */
+};
+
+struct mysql_command_event {
+	struct mysql_event event;
+	struct mysql_command command;
+	struct task_id task;
+	char text[MYSQL_HELD_MAX]; /* left out, unless the kernel held the statement's text_length bytes */
+};
+
+struct mysql_notice {
+	struct mysql_event event;
+	struct task_id task;
+	struct socket_peer peer;
+};
+
+/* The sweep looks at this many connections a run: the most arguments that a raw tracepoint has. */
+#define MYSQL_SWEEP_BATCH 12
+
+#define MYSQL_INLINE static inline __attribute__((always_inline))
+
+/* The number under which a statement is joined to its I/O. Never 0. */
+MYSQL_INLINE __u64 mysql_sequence(__u32 connection, __u32 serial)
+{
+	return (__u64)connection << 32 | serial;
+}
+
+MYSQL_INLINE bool mysql_carries_text(__u8 command)
+{
+	return command == COM_QUERY || command == COM_STMT_PREPARE;
+}
+
+MYSQL_INLINE bool mysql_runs_statement(__u8 command)
+{
+	return command == COM_QUERY || command == COM_STMT_EXECUTE || command == COM_STMT_BULK_EXECUTE;
+}
+
+/* Whether the server reads or writes data for it. */
+MYSQL_INLINE bool mysql_causes_io(__u8 command)
+{
+	return mysql_runs_statement(command) || command == COM_STMT_FETCH;
+}
+
+/* Whether a prepared statement's id follows the command's byte. */
+MYSQL_INLINE bool mysql_names_statement(__u8 command)
+{
+	return (command >= COM_STMT_EXECUTE && command <= COM_STMT_RESET) || command == COM_STMT_FETCH ||
+	       command == COM_STMT_BULK_EXECUTE;
+}
+
+/* Whether a process of this name is a server. `comm` is padded with zeros. */
+MYSQL_INLINE bool mysql_is_server_name(const char *comm)
+{
+	const char mysql[] = "mysqld", mariadb[] = "mariadbd";
+	__u8 not_mysql = comm[sizeof(mysql) - 1] == '-' ? 0 : comm[sizeof(mysql) - 1], not_mariadb = 0;
+
+	for (unsigned i = 0; i < sizeof(mysql) - 1; i++)
+		not_mysql |= comm[i] ^ mysql[i];
+	for (unsigned i = 0; i < sizeof(mariadb); i++)
+		not_mariadb |= comm[i] ^ mariadb[i];
+	return !not_mysql || !not_mariadb;
+}

@@ -1,0 +1,98 @@
+/* The kernel's side of framing/shortcuts.h: reading a call whole, and sending what it held. */
+#pragma once
+
+#include "probes/sets/mysql/connections.bpf.h"
+
+#define HELD_STRIDE 32
+
+/* `bytes` has room before it. */
+static __always_inline void send_whole_text(const struct connection *connection, __u8 *bytes, __u64 length)
+{
+	const struct framer_conversation *c = &connection->conversation;
+	struct mysql_text_event *event = (void *)(bytes - offsetof(struct mysql_text_event, text));
+
+	barrier_var(length);
+	if (length > SHORTCUT_BYTES)
+		return;
+	/* There is only this piece, so the command's start orders it as well as the clock would. */
+	describe(&event->event, connection->number, c, MYSQL_TEXT, c->request.start_ns);
+	event->serial = c->serial;
+	event->offset = 0;
+	event->length = length;
+	submit_uncounted(event, offsetof(struct mysql_text_event, text) + length);
+}
+
+static __always_inline void copy_held(void *to, const void *from, __u64 length)
+{
+#pragma unroll
+	for (__u64 at = 0; at < MYSQL_HELD_MAX; at += HELD_STRIDE) {
+		if (at < length)
+			copy_words(to + at, from + at, HELD_STRIDE);
+	}
+}
+
+static __always_inline void take_whole_text(struct connection *connection, __u8 *bytes, __u64 size)
+{
+	__u64 length = connection->conversation.request.text_length, at = size - length;
+
+	barrier_var(at);
+	if (!length || at > SHORTCUT_BYTES)
+		return;
+	if (length > MYSQL_HELD_MAX) {
+		send_whole_text(connection, bytes + at, length);
+		return;
+	}
+	copy_held(connection->held, bytes + at, length);
+	connection->holds = true;
+}
+
+/* Before the framer takes over, since that knows nothing of held text. */
+static __always_inline void send_held_text(struct connection *connection, struct shortcut_room *room)
+{
+	__u64 length = connection->conversation.request.text_length;
+
+	if (!connection->holds)
+		return;
+	connection->holds = false;
+	copy_held(room->bytes, connection->held, length);
+	send_whole_text(connection, room->bytes, length);
+}
+
+static __always_inline void send_outcome(struct connection *connection, struct mysql_command_event *event)
+{
+	__u64 length = connection->holds ? event->command.text_length : 0;
+
+	connection->holds = false;
+	describe(&event->event, connection->number, &connection->conversation, MYSQL_COMMAND,
+		 event->command.end_ns);
+	sonde_identify(&event->task);
+	copy_held(event->text, connection->held, length);
+	barrier_var(length);
+	if (length <= MYSQL_HELD_MAX)
+		sonde_submit(event, offsetof(struct mysql_command_event, text) + length);
+}
+
+/* Returns whether the call is dealt with. */
+static __always_inline bool take_shortcut(struct connection *connection, struct shortcut_room *room,
+					  const struct transfer *transfer, __u64 entered_ns)
+{
+	struct framer_conversation *c = &connection->conversation;
+	__u32 size = transfer->bytes;
+
+	if (transfer->form != TRANSFER_BUFFER || (sonde.tracing && context_wanted()) ||
+	    !shortcut_may_apply(c, transfer->inbound, size) || framer_read(room->bytes, size, transfer->at))
+		return false;
+	if (transfer->inbound != c->client) {
+		enum shortcut taken = shortcut_request(c, room->bytes, size, mysql_text_limit, entered_ns);
+
+		if (taken != SHORTCUT_COMMAND)
+			return taken != SHORTCUT_DECLINED;
+		take_whole_text(connection, room->bytes, size);
+	} else {
+		if (!shortcut_reply(c, room->bytes, size, &room->command.command))
+			return false;
+		send_outcome(connection, &room->command);
+	}
+	note_statement(connection, c);
+	return true;
+}

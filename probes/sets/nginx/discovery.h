@@ -1,0 +1,21 @@
+/* Decides when to search for nginx processes, and reports what was found. Runs on the main thread. */
+#pragma once
+
+#include "probes/sets/nginx/events.h"
+#include "probes/sets/nginx/search.h"
+
+struct nginx_discovery {
+	struct nginx_search search; /* the helper thread's while `searching` */
+	bool searching;
+	bool wanted;	 /* something has happened since the last search began */
+	bool follow_up;	 /* search once more at the next tick */
+	unsigned recent; /* searches since the last tick */
+
+	int reported_error;
+	bool reported_too_many;
+};
+
+int nginx_discovery_start(struct nginx_discovery *discovery, struct probe *probe);
+void nginx_discovery_notice(struct nginx_discovery *discovery, struct probe *probe,
+			    const struct nginx_notice *notice, size_t size);
+void nginx_discovery_tick(struct nginx_discovery *discovery, struct probe *probe);

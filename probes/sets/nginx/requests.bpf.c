@@ -1,0 +1,375 @@
+/*
+ * Times each request of one nginx binary, from ngx_http_process_request() to ngx_http_free_request(), where
+ * nginx writes its access log. Each binary gets its own copy of these programs, with its layout as constants.
+ * Subrequests pass through neither function.
+ *
+ * Blind to the time before nginx reads a request's first byte (the accept queue, the TLS handshake), to
+ * the stream and mail modules, and to calls of these functions that the compiler inlined.
+ */
+#include "probes/sets/nginx/shared.bpf.h"
+
+#define NS_PER_MS 1000000
+#define SIGNATURE 0x50545448 /* "HTTP" */
+#define METHOD_UNKNOWN 1
+#define METHOD_BIT_MAX (1 << 24)
+/* No client gets this long to send its header; more means that the wall clock was stepped. */
+#define HEADER_WAIT_MAX_NS (120000ULL * NS_PER_MS)
+
+const volatile struct nginx_layout layout;
+/* The address of the probe in ngx_http_free_request() as linked, to find where the binary was loaded. */
+const volatile __u64 end_address;
+
+/* The wall clock less the monotonic one. If this is stale, requests only cost a little more. */
+__s64 wall_offset_ns;
+
+/* Signs that something is wrong with this binary, for sonde to warn of. */
+__u32 ends_missed;
+__u32 layout_contradicted;
+
+struct signal_struct___timer {
+	__s64 it_real_incr;
+} __attribute__((preserve_access_index));
+
+struct task_struct___timer {
+	struct signal_struct___timer *signal;
+} __attribute__((preserve_access_index));
+
+/* The parts of nginx's structures that are the same in every build. */
+struct ngx_str {
+	__u64 size;
+	const char *data;
+};
+
+struct ngx_time {
+	__s64 seconds;
+	__u64 milliseconds;
+};
+
+struct request_head {
+	__u32 signature;
+	const struct connection *connection;
+	const void *ctx, *main_conf;
+	const void *const *srv_conf, *const *loc_conf;
+};
+
+struct connection {
+	const void *data; /* the request that it serves */
+	const void *other[8];
+	__s64 sent;
+};
+
+/* Gives 0 if the memory cannot be read. */
+static __always_inline __u64 read_word(const void *address)
+{
+	__u64 word;
+
+	bpf_probe_read_user(&word, sizeof(word), address);
+	return word;
+}
+
+static __always_inline struct nginx_request_key key_of(const void *request)
+{
+	return (struct nginx_request_key){ (__u64)request, (__u32)CURRENT(tgid) };
+}
+
+static __always_inline void remember(struct seat *seat, const struct nginx_request_key *key,
+				     const struct nginx_in_flight *entry)
+{
+	int error = in_flight_add(seat, key, entry);
+
+	if (error == -EEXIST)
+		ends_missed = 1;
+	if (error)
+		sonde_lose(error == -EEXIST ? LOSS_UNMATCHED : LOSS_MAP_FULL);
+}
+
+SEC("uprobe")
+int BPF_KPROBE(nginx_start, const void *request)
+{
+	struct nginx_request_key key = key_of(request);
+	struct seat *seat = seat_for(key.process);
+
+	if (seat && sonde_in_scope())
+		remember(seat, &key, &(struct nginx_in_flight){ .start_ns = bpf_ktime_get_ns() });
+	return 0;
+}
+
+/* A request's pointer to its main request follows unparsed_uri and two or three more strings. */
+static __always_inline bool is_main_request(const void *request)
+{
+	const void *words[4];
+
+	bpf_probe_read_user(words, sizeof(words), request + layout.client_uri + 3 * sizeof(struct ngx_str));
+	return words[1] == request || words[3] == request;
+}
+
+/* On ngx_http_special_response_handler(), which is about to replace the location if it has an error_page. */
+SEC("uprobe")
+int BPF_KPROBE(nginx_special, const struct request_head *request)
+{
+	struct nginx_request_key key = key_of(request);
+	struct seat *seat = seat_for(key.process);
+
+	if (!seat || !sonde_in_scope())
+		return 0;
+
+	struct nginx_in_flight *entry = in_flight_find(seat, &key);
+	if (entry && !entry->location)
+		entry->location = read_word(&request->loc_conf);
+	else if (!entry && is_main_request(request)) /* nothing would remove a subrequest's entry */
+		remember(seat, &key, &(struct nginx_in_flight){ .location = read_word(&request->loc_conf) });
+	return 0;
+}
+
+/* What the end probe has gathered. */
+struct ending {
+	const void *request;
+	__s64 rc;
+	const void *base; /* where the binary is loaded */
+	__u64 process;
+	__u64 now_ns;
+	struct nginx_in_flight entry;
+	const __u64 *copy; /* of the request */
+	bool known;	   /* the copy fits the layout */
+};
+
+static __always_inline __u64 field(const struct ending *e, __u32 offset)
+{
+	return e->copy[offset / 8 % NGINX_REQUEST_WORDS];
+}
+
+static __always_inline const struct request_head *head(const struct ending *e)
+{
+	return (const struct request_head *)e->copy;
+}
+
+/* One long read costs less than two short ones. Also checks the layout against the running program. */
+static __always_inline bool copy_request(struct ending *e, __u64 *copy)
+{
+	__u32 size = layout.size ? layout.size : sizeof(struct request_head);
+
+	e->copy = copy;
+	if (size > NGINX_REQUEST_WORDS * 8 || bpf_probe_read_user(copy, size, e->request) || !layout.size)
+		return false;
+
+	__u64 method = field(e, layout.method);
+	if (head(e)->signature == SIGNATURE && field(e, layout.start) >> 36 == 0 &&
+	    field(e, layout.start + 8) < 1000 && method != 0 && method <= METHOD_BIT_MAX &&
+	    (method & (method - 1)) == 0)
+		return true;
+	layout_contradicted = 1;
+	return false;
+}
+
+/* To evaluate a variable in ssl_certificate, nginx makes a request that never serves the connection. */
+static __always_inline bool is_dummy(const struct ending *e)
+{
+	if (e->entry.start_ns || e->rc != 0 ||
+	    (e->known && (field(e, layout.method) != METHOD_UNKNOWN || field(e, layout.request_line) != 0)))
+		return false;
+	return read_word(&head(e)->connection->data) != (__u64)e->request;
+}
+
+static __always_inline __s64 to_ns(__u64 seconds, __u64 milliseconds)
+{
+	return (seconds * 1000 + milliseconds) * NS_PER_MS;
+}
+
+/* $request_time, by nginx's own clock, which it sets once for each turn of its loop. -1 if unreadable. */
+static __always_inline __s64 logged_duration(const struct ending *e, __s64 started)
+{
+	struct ngx_time now;
+
+	if (bpf_probe_read_user(&now, sizeof(now), (const void *)read_word(e->base + layout.clock)))
+		return -1;
+
+	__s64 elapsed = to_ns(now.seconds, now.milliseconds) - started;
+	return elapsed > 0 ? elapsed : 0;
+}
+
+/* With timer_resolution, a worker sets its clock only when an interval timer fires. */
+static __always_inline bool has_coarse_clock(void)
+{
+	return BPF_CORE_READ((struct task_struct___timer *)current_task(), signal, it_real_incr) != 0;
+}
+
+/*
+ * The start probe fires once the header is complete, while $request_time runs from its first byte. Whatever
+ * nginx's clock shows beyond its own rounding was spent waiting for the header, or behind other requests.
+ */
+static __always_inline __s64 duration(const struct ending *e)
+{
+	__s64 measured = e->entry.start_ns ? e->now_ns - e->entry.start_ns : -1;
+
+	if (!e->known)
+		return measured;
+
+	/* nginx's clock is never ahead of the wall's, which mostly shows that it has nothing to add. */
+	__s64 started = to_ns(field(e, layout.start), field(e, layout.start + 8));
+	__u64 at_most = e->now_ns + wall_offset_ns - started;
+	if (measured < 0)
+		return at_most < NS_PER_MS ? 0 : logged_duration(e, started);
+	if (at_most - measured <= NS_PER_MS)
+		return measured;
+
+	__s64 wait = logged_duration(e, started) - NS_PER_MS - measured;
+	if (wait > 0 && wait < HEADER_WAIT_MAX_NS && !has_coarse_clock())
+		return measured + wait;
+	return measured;
+}
+
+/* $status, as it will be once ngx_http_free_request() has taken `rc` into account. */
+static __always_inline __u16 final_status(const struct ending *e)
+{
+	__u64 status = layout.error_status ? field(e, layout.error_status) : 0;
+
+	if (!status) {
+		status = field(e, layout.status);
+		if (e->rc > 0 && (!status || !read_word(&head(e)->connection->sent)))
+			status = e->rc;
+	}
+	return status <= NGINX_STATUS_MAX ? status : NGINX_STATUS_UNKNOWN;
+}
+
+/* Copies the ngx_str_t at `source`, up to `limit` bytes. Returns its whole size, or -1. */
+static __always_inline __s64 copy_string(char *to, const void *source, __u64 limit, __u64 *copied)
+{
+	struct ngx_str text;
+
+	*copied = 0;
+	if (bpf_probe_read_user(&text, sizeof(text), source))
+		return -1;
+
+	__u64 size = text.size;
+	if (size > limit)
+		size = limit;
+	if (bpf_probe_read_user(to, size, text.data))
+		return -1;
+	*copied = size;
+	return text.size;
+}
+
+/* The core module's configuration comes first in srv_conf and loc_conf. */
+static __always_inline void read_names(struct nginx_request *event, const struct names_key *key)
+{
+	const void *server = (const void *)read_word(key->srv_conf);
+	const void *location = (const void *)read_word(key->loc_conf);
+	__u64 server_size, location_size;
+
+	if (copy_string(event->text, server + layout.server_name, NGINX_NAME_MAX, &server_size) >= 0)
+		event->flags |= NGINX_HAS_SERVER;
+	if (copy_string(event->text + server_size, location, NGINX_NAME_MAX, &location_size) >= 0)
+		event->flags |= NGINX_HAS_LOCATION;
+	event->server_size = server_size;
+	event->location_size = location_size;
+}
+
+static __always_inline void copy_cached_text(void *to, const void *from)
+{
+	__builtin_memcpy((__u64 *)to, (const __u64 *)from, CACHED_TEXT_SIZE);
+}
+
+/* The names are six reads away, and a worker's configuration never changes. Slot 0 owns the CPU's cache. */
+static __always_inline void put_names(struct nginx_request *event, const struct ending *e, int slot)
+{
+	const __u8 both = NGINX_HAS_SERVER | NGINX_HAS_LOCATION;
+	const struct names_key key = {
+		.srv_conf = head(e)->srv_conf,
+		.loc_conf = e->entry.location ? (const void *)e->entry.location : head(e)->loc_conf,
+		.owner = e->now_ns >> CACHE_PERIOD_SHIFT << 32 | e->process,
+	};
+	__u32 index = ((__u64)key.loc_conf ^ e->process) * 0x9e3779b97f4a7c15 >> (64 - CACHE_INDEX_BITS);
+	struct cached_names *cached = slot == 0 ? bpf_map_lookup_elem(&nginx_name_cache, &index) : NULL;
+
+	if (cached && cached->key.owner == key.owner && cached->key.loc_conf == key.loc_conf &&
+	    cached->key.srv_conf == key.srv_conf) {
+		event->flags = both;
+		event->server_size = cached->server_size;
+		event->location_size = cached->location_size;
+		copy_cached_text(event->text, cached->text);
+		return;
+	}
+
+	read_names(event, &key);
+	if (cached && event->flags == both && event->server_size + event->location_size <= CACHED_TEXT_SIZE) {
+		cached->key = key;
+		cached->server_size = event->server_size;
+		cached->location_size = event->location_size;
+		copy_cached_text(cached->text, event->text);
+	}
+}
+
+/* Returns the bytes of text. */
+static __always_inline __u64 describe(struct nginx_request *event, const struct ending *e, int slot)
+{
+	__u64 line = field(e, layout.request_line + 8), method_name = field(e, layout.client_uri + 24);
+	__u64 uri_size = 0;
+
+	/* error_page and X-Accel-Redirect turn any method into GET; the request line keeps the client's. */
+	event->method = field(e, layout.method);
+	if (event->method == NGINX_METHOD_GET && method_name != line && field(e, layout.request_line))
+		bpf_probe_read_user(event->first_word, sizeof(event->first_word), (const void *)line);
+
+	put_names(event, e, slot);
+	__u64 size = (__u64) * (volatile __u8 *)&event->server_size + *(volatile __u8 *)&event->location_size;
+	if (sonde.tracing && copy_string(event->text + size, e->request + layout.client_uri, NGINX_URI_MAX,
+					 &uri_size) > NGINX_URI_MAX)
+		event->flags |= NGINX_URI_CUT;
+	event->uri_size = uri_size;
+	return size + uri_size;
+}
+
+static __always_inline void report(struct nginx_request *event, const struct ending *e, int slot)
+{
+	__s64 duration_ns = duration(e);
+	__u16 status = e->known ? final_status(e) : NGINX_STATUS_UNKNOWN;
+
+	if (duration_ns < 0) {
+		sonde_lose(e->known ? LOSS_UNREADABLE : LOSS_UNMATCHED);
+		return;
+	}
+	if (duration_ns < sonde.filter.slower_ns || (sonde.filter.failures_only && status < 400))
+		return;
+
+	__builtin_memset(event, 0, __builtin_offsetof(struct nginx_request, task));
+	event->time_ns = e->now_ns;
+	event->kind = NGINX_REQUEST;
+	event->status = status;
+	event->duration_ns = duration_ns;
+	sonde_identify(&event->task);
+	if (sonde_task_wanted(&event->task))
+		sonde_submit(event, sizeof(*event) + (e->known ? describe(event, e, slot) : 0));
+}
+
+SEC("uprobe")
+int BPF_KPROBE(nginx_end, const void *request, __s64 rc)
+{
+	struct nginx_request_key key = key_of(request);
+	struct seat *seat = seat_for(key.process);
+	struct nginx_in_flight *entry = seat ? in_flight_find(seat, &key) : NULL;
+	struct ending e = {
+		.request = request,
+		.rc = rc,
+		.base = (const void *)(PT_REGS_IP(ctx) - end_address),
+		.process = key.process,
+	};
+
+	/* Before the scope: a worker can be moved out of it in mid-request. */
+	if (entry) {
+		e.entry = *entry;
+		in_flight_remove(seat, &key);
+	}
+	if (!sonde_in_scope())
+		return 0;
+
+	int slot = nginx_scratch_claim();
+	struct request_room *room = nginx_scratch_at(slot);
+	if (!room)
+		return 0;
+	e.now_ns = bpf_ktime_get_ns();
+	e.known = copy_request(&e, room->request);
+	if (!is_dummy(&e))
+		report((struct nginx_request *)room->event, &e, slot);
+	nginx_scratch_release(slot);
+	return 0;
+}

@@ -1,0 +1,98 @@
+/* Puts an open's name, and the directory that it is relative to, into an event. */
+#pragma once
+
+#include "probes/bpf/path.bpf.h"
+#include "probes/bpf/sonde.bpf.h"
+#include "probes/sets/opens/event.h"
+
+#define AT_FDCWD (-100)
+#define RESOLVE_IN_ROOT 0x10
+#define EFAULT 14
+#define S_IFMT 0170000
+#define S_IFDIR 0040000
+
+/* Enough for PATH_MAX of one-letter names with a mount at each. */
+#define STEPS_PER_ROUND 8
+#define ROUNDS_MAX (OPENS_PATH_MAX / STEPS_PER_ROUND)
+
+/* Whether anything needs the name: a trace, or a watch. */
+const volatile bool wants_paths;
+
+struct workspace {
+	struct opens_event event;
+	struct path_walk walk;
+};
+
+SONDE_SCRATCH(opens_scratch, struct workspace, 3)
+
+/* A global function, so that the verifier checks it once rather than for each round. */
+__noinline int opens_walk_round(int slot)
+{
+	struct workspace *space = opens_scratch_at(slot);
+	__u64 start;
+
+	if (!space)
+		return 0;
+	start = space->event.header.name_size;
+	barrier_var(start);
+	if (start > OPENS_PATH_MAX)
+		return 0;
+	for (int i = 0; i < STEPS_PER_ROUND; i++)
+		if (!path_walk_step(&space->walk, space->event.text + start, OPENS_PATH_MAX))
+			return 0;
+	return 1;
+}
+
+static __always_inline void add_directory(struct workspace *space, int slot, int fd)
+{
+	struct opens_header *header = &space->event.header;
+
+	header->marks |= OPENS_RELATIVE;
+	if (fd == AT_FDCWD) {
+		struct fs_struct *fs = BPF_CORE_READ(current_task(), fs);
+
+		path_walk_start(&space->walk, BPF_CORE_READ(fs, pwd.dentry), BPF_CORE_READ(fs, pwd.mnt));
+	} else {
+		struct file *file = current_file(fd);
+
+		if ((BPF_CORE_READ(file, f_inode, i_mode) & S_IFMT) != S_IFDIR)
+			return;
+		path_walk_start(&space->walk, BPF_CORE_READ(file, f_path.dentry),
+				BPF_CORE_READ(file, f_path.mnt));
+	}
+	for (int i = 0; i < ROUNDS_MAX && opens_walk_round(slot); i++)
+		;
+	if (space->walk.whole)
+		header->marks |= OPENS_DIRECTORY_WHOLE;
+}
+
+/*
+ * Finishes and sends an event whose name has been read with room for OPENS_PATH_MAX + 1 bytes; `length` is
+ * what that read returned.
+ */
+__noinline int opens_submit_named(int slot, int length, int directory_fd, __u64 resolve)
+{
+	struct workspace *space = opens_scratch_at(slot);
+	struct opens_event *event;
+	__u64 size;
+
+	if (!space)
+		return 0;
+	event = &space->event;
+	space->walk.size = 0;
+	if (length > OPENS_PATH_MAX) {
+		length = OPENS_PATH_MAX;
+		event->text[OPENS_PATH_MAX - 1] = '\0';
+		event->header.marks |= OPENS_TRUNCATED;
+	}
+	event->header.name_size = length > 0 ? length : 0;
+	if (length > 1 && (event->text[0] != '/' || (resolve & RESOLVE_IN_ROOT)))
+		add_directory(space, slot, directory_fd);
+	size = OPENS_TEXT_OFFSET + event->header.name_size + space->walk.size;
+	barrier_var(size);
+	if (size > sizeof(*event))
+		size = sizeof(*event);
+	if (sonde.tracing || event->header.route == OPENS_IO_URING)
+		event->header.time_ns = bpf_ktime_get_ns();
+	return sonde_submit(event, size);
+}

@@ -1,0 +1,262 @@
+/* The opens set: who opens which file, and what fails. */
+#include <bpf/bpf.h>
+#include <errno.h>
+
+#include "base/cleanup.h"
+#include "base/clock.h"
+#include "base/errno_name.h"
+#include "probes/bpf/syscall_keys.h"
+#include "probes/probe_set.h"
+#include "probes/sets/opens/decode.h"
+#include "probes/sets/opens/opens.skel.h"
+#include "probes/sets/opens/requests.h"
+
+struct opens_settings {
+	struct pair_list watches;
+	struct string_list errors;
+};
+
+struct opens {
+	struct opens_bpf *skeleton;
+	bool sees_io_uring;
+	bool errors_wanted[ERRNO_MAX + 1];
+	struct request *requests;
+	struct buffer path, flags;
+};
+
+static bool check_watch(const char *pattern, struct buffer *why)
+{
+	if (strchr("/*?[", *pattern))
+		return true;
+	buffer_puts(why, "the pattern is matched against the full path, so start it with / or *");
+	return false;
+}
+
+static bool check_error(const char *name, struct buffer *why)
+{
+	if (errno_from_name(name))
+		return true;
+	buffer_puts(why, "expected the name of an errno, such as EACCES or ENOENT");
+	return false;
+}
+
+static const struct setting settings[] = {
+	{ "watch", SETTING_PAIRS, offsetof(struct opens_settings, watches), NULL,
+	  "Counts the opens whose full path matches a pattern, under its name.", .check = check_watch },
+	{ 0 },
+};
+
+static const struct setting trace_options[] = {
+	{ "error", SETTING_LIST, offsetof(struct opens_settings, errors), NULL,
+	  "Only opens that fail with one of these errors.", .check = check_error, .argument = "ERRNO,..." },
+	{ 0 },
+};
+
+enum {
+	OPENS,
+	WATCH_OPENS
+};
+
+static const struct metric_spec metrics[] = {
+	[OPENS] = { "sonde_file_opens_total",
+		    METRIC_COUNTER,
+		    "Attempts to open a file, by process and result.",
+		    { WHO_LABELS, UNBOUNDED_LABEL("comm"), LABEL("result") } },
+	[WATCH_OPENS] = { "sonde_file_watch_opens_total",
+			  METRIC_COUNTER,
+			  "Attempts to open a file whose path matches a watch.",
+			  { WHO_LABELS, UNBOUNDED_LABEL("comm"), LABEL("result"), LABEL("watch") } },
+	{ 0 },
+};
+
+static const struct field fields[] = {
+	{ "syscall" },	    { "fd", "FD", 4 }, { "error", "ERR", -7 },
+	{ "path", "PATH" }, { "full_path" },   { "flags" },
+	{ "flag_names" },   { "truncated" },   { 0 },
+};
+
+/* Chooses by the number of each tracepoint's arguments. Returns false if they do not show the request. */
+static bool choose_io_uring_programs(struct probe *probe, struct opens_bpf *skeleton)
+{
+	int submit_req = probe_tracepoint_arguments(probe, "io_uring_submit_req");
+	int submit_sqe = probe_tracepoint_arguments(probe, "io_uring_submit_sqe");
+	int complete = probe_tracepoint_arguments(probe, "io_uring_complete");
+	bool modern = submit_req == 1 || submit_sqe == 2, usable = modern || submit_sqe == 7;
+
+	bpf_program__set_autoload(skeleton->progs.opens_submit_req, submit_req == 1);
+	bpf_program__set_autoload(skeleton->progs.opens_submit_sqe, submit_sqe == 2);
+	bpf_program__set_autoload(skeleton->progs.opens_submit_old, submit_sqe == 7);
+	bpf_program__set_autoload(skeleton->progs.opens_req_failed,
+				  modern && probe_tracepoint_arguments(probe, "io_uring_req_failed") == 3);
+	bpf_program__set_autoload(skeleton->progs.opens_complete, usable && complete == 3);
+	bpf_program__set_autoload(skeleton->progs.opens_complete_old, usable && complete == 4);
+	bpf_program__set_autoload(skeleton->progs.opens_complete_flat, usable && complete > 4);
+	skeleton->rodata->completions_name_requests = complete != 4;
+	return usable;
+}
+
+static int opens_load(struct probe *probe)
+{
+	static const unsigned syscalls[] = {
+		SYSCALL_OPEN,	SYSCALL_CREAT,	 SYSCALL_OPENAT,   SYSCALL_OPENAT2,
+		SYSCALL32_OPEN, SYSCALL32_CREAT, SYSCALL32_OPENAT, SYSCALL32_OPENAT2,
+	};
+	const struct opens_settings *config = probe->settings;
+	struct opens *opens = probe->state;
+	int r;
+
+	for (size_t i = 0; i < config->errors.count; i++)
+		opens->errors_wanted[errno_from_name(config->errors.items[i])] = true;
+	probe->filter.failures_only |= config->errors.count > 0;
+	opens->skeleton = opens_bpf__open_opts(probe_open_options(probe));
+	if (!opens->skeleton)
+		return probe_fail(probe, errno, "cannot open the BPF object: %m");
+	opens->skeleton->rodata->wants_paths = probe->tracing || config->watches.count;
+	opens->sees_io_uring = choose_io_uring_programs(probe, opens->skeleton);
+	r = probe_load(probe, opens->skeleton->skeleton);
+	if (r == 0)
+		r = probe_hook_syscalls(probe, opens->skeleton->progs.opens_sys_exit, syscalls,
+					ELEMENTSOF(syscalls));
+	return r < 0 ? r : probe_attach(probe, opens->skeleton->skeleton);
+}
+
+static int opens_start(struct probe *probe)
+{
+	const struct opens *opens = probe->state;
+
+	probe_set_target(probe, "syscalls", true, "open, creat, openat and openat2, 64-bit and 32-bit");
+	probe_set_target(
+		probe, "io_uring", opens->sees_io_uring, "%s",
+		opens->sees_io_uring
+			? "openat and openat2 requests"
+			: "this kernel has no io_uring, or one too old to show its requests (before 5.10.162 or 5.15)");
+	return 0;
+}
+
+static void opens_unload(struct probe *probe)
+{
+	struct opens *opens = probe->state;
+
+	opens_bpf__destroy(opens->skeleton);
+	while (opens->requests)
+		free(requests_take_older(&opens->requests, UINT64_MAX));
+	buffer_free(&opens->path);
+	buffer_free(&opens->flags);
+}
+
+static void count(struct probe *probe, const struct opens_event *event, size_t size)
+{
+	const struct pair_list *watches = &((const struct opens_settings *)probe->settings)->watches;
+	const char *labels[] = { event->task.comm,
+				 event->header.result < 0 ? errno_name(event->header.result) : "ok", NULL };
+	struct opens *opens = probe->state;
+
+	series_add(probe_series(probe, OPENS, &event->task, labels), 1);
+	if (watches->count == 0 || !opens_full_path(event, size, &opens->path))
+		return;
+	for (const struct pair *watch = watches->items; watch < watches->items + watches->count; watch++) {
+		labels[2] = watch->name;
+		if (opens_watch_matches(watch->value, buffer_string(&opens->path)))
+			series_add(probe_series(probe, WATCH_OPENS, &event->task, labels), 1);
+	}
+}
+
+static void emit(struct probe *probe, const struct opens_event *event, size_t size)
+{
+	static const char *const routes[OPENS_ROUTES] = { "open", "creat", "openat", "openat2", "io_uring" };
+	const struct opens_settings *config = probe->settings;
+	const struct opens_header *header = &event->header;
+	struct opens *opens = probe->state;
+	int error = header->result < 0 ? MIN(-header->result, ERRNO_MAX) : 0;
+	struct record record = { .time_ns = header->time_ns, .task = &event->task, .failed = error };
+
+	if (config->errors.count && !opens->errors_wanted[error])
+		return;
+	if (opens_name(event, size))
+		record.subject = BYTES_VALUE(event->text, header->name_size - 1U);
+	if (opens_full_path(event, size, &opens->path))
+		record.other_subject = BYTES_VALUE(opens->path.data, opens->path.size);
+	opens->flags.size = 0;
+	opens_put_flags(&opens->flags, event->flags);
+	record.values = (const struct value[]){
+		text_value(routes[header->route]),
+		error					? INT_VALUE(-1)
+		: header->marks & OPENS_REGISTERED_FILE ? NULL_VALUE
+							: INT_VALUE(header->result),
+		text_value(error ? errno_name(error) : NULL),
+		record.subject,
+		record.other_subject,
+		UINT_VALUE(event->flags),
+		text_value(buffer_string(&opens->flags)),
+		BOOL_VALUE((header->marks & OPENS_TRUNCATED) != 0),
+	};
+	probe_emit(probe, &record);
+}
+
+static void report(struct probe *probe, const struct opens_event *event, size_t size)
+{
+	if (probe->tracing)
+		emit(probe, event, size);
+	else
+		count(probe, event, size);
+}
+
+static bool complete_request(struct probe *probe, const struct opens_completion *completion)
+{
+	struct opens *opens = probe->state;
+	_cleanup_free_ struct request *request = requests_take(&opens->requests, &completion->request);
+
+	if (!request) {
+		probe_count_lost(probe, LOSS_UNMATCHED, 1);
+		return false;
+	}
+	request->event->header.time_ns = completion->header.time_ns;
+	request->event->header.result = completion->header.result;
+	report(probe, request->event, request->size);
+	return true;
+}
+
+static bool opens_on_event(struct probe *probe, const void *event, size_t size)
+{
+	const struct opens_header *header = event;
+	struct opens *opens = probe->state;
+
+	if (header->marks & OPENS_REQUEST_ENDS)
+		return complete_request(probe, event);
+	if (header->marks & OPENS_REQUEST_STARTS) {
+		requests_add(&opens->requests, event, size);
+		return false;
+	}
+	report(probe, event, size);
+	return true;
+}
+
+/* If the kernel no longer has a stale request, its end was counted as lost already. */
+static void opens_tick(struct probe *probe, uint64_t now_ns)
+{
+	struct opens *opens = probe->state;
+	uint64_t stale_ns = now_ns - MIN(now_ns, REQUEST_SECONDS_MAX * NS_PER_S);
+
+	for (struct request *request; (request = requests_take_older(&opens->requests, stale_ns));
+	     free(request))
+		if (bpf_map_delete_elem(bpf_map__fd(opens->skeleton->maps.opens_pending),
+					&request->event->request) == 0)
+			probe_count_lost(probe, LOSS_UNMATCHED, 1);
+}
+
+const struct probe_set opens_set = {
+	.name = "opens",
+	.summary = "who opens which file, and what fails",
+	.settings = settings,
+	.trace_options = trace_options,
+	.settings_size = sizeof(struct opens_settings),
+	.state_size = sizeof(struct opens),
+	.ring_size = "4M",
+	.metrics = metrics,
+	.fields = fields,
+	.load = opens_load,
+	.unload = opens_unload,
+	.start = opens_start,
+	.on_event = opens_on_event,
+	.tick = opens_tick,
+};

@@ -1,0 +1,97 @@
+/*
+ * No literal may get through, yet in 'C:\', 'secret' the end of the first string depends on the session's
+ * settings. So a text that is in doubt is read in each way that could apply. A wrong reading nearly always
+ * runs into something that is not SQL and drops out; where several remain, only what they agree on is shown.
+ */
+#include "probes/sql/normalise.h"
+
+#include <string.h>
+
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
+#include "probes/sql/shape.h"
+
+static const unsigned readings[] = {
+	0,
+	READING_NO_BACKSLASH_ESCAPES,
+	READING_ANSI_QUOTES,
+	READING_GBK,
+	READING_GBK | READING_NO_BACKSLASH_ESCAPES,
+	READING_GBK | READING_ANSI_QUOTES,
+	READING_SJIS,
+	READING_SJIS | READING_NO_BACKSLASH_ESCAPES,
+	READING_SJIS | READING_ANSI_QUOTES,
+};
+
+/* Shortens the shape to the whole words that it shares with the one in `scratch`. True if they differ. */
+static bool keep_agreed(struct sql_shape *shape, size_t other_length)
+{
+	size_t same = 0;
+
+	while (same < shape->length && same < other_length && shape->text[same] == shape->scratch[same])
+		same++;
+	if (same == shape->length && same == other_length)
+		return false;
+	if (same < shape->length)
+		while (same > 0 && shape->text[same] != ' ')
+			same--;
+	shape->length = same;
+	return true;
+}
+
+/* Returns false if the text is valid in no reading, with the length that all of them trust in *trusted. */
+static bool read_every_way(struct sql_shape *shape, const char *text, size_t length, bool truncated,
+			   size_t *trusted)
+{
+	unsigned doubts = sql_doubts(text, length);
+	bool found = false, disagreed = false;
+
+	*trusted = length;
+	for (size_t i = 0; i < sizeof(readings) / sizeof(readings[0]) && (i == 0 || doubts); i++) {
+		struct sql_lexer lexer = sql_lexer_start(text, length, truncated, readings[i]);
+		enum sql_operation operation;
+		size_t written;
+
+		if (readings[i] & ~doubts)
+			continue;
+		written = sql_write_shape(&lexer, found ? shape->scratch : shape->text, &operation);
+		if (lexer.trusted_end) {
+			if ((size_t)(lexer.trusted_end - lexer.start) < *trusted)
+				*trusted = lexer.trusted_end - lexer.start;
+		} else if (found) {
+			disagreed |= keep_agreed(shape, written);
+		} else {
+			shape->length = written;
+			shape->operation = operation;
+			found = true;
+		}
+	}
+	if (disagreed)
+		shape->length = stpcpy(shape->text + shape->length, SQL_CUT_MARK) - shape->text;
+	return found;
+}
+
+void sql_normalise(struct sql_shape *shape, const char *text, size_t length, bool truncated)
+{
+	size_t trusted;
+
+	if (length > SQL_TEXT_MAX) {
+		length = SQL_TEXT_MAX;
+		truncated = true;
+	}
+	if (!read_every_way(shape, text, length, truncated, &trusted)) {
+		struct sql_lexer lexer = sql_lexer_start(text, trusted, true, 0);
+
+		shape->length = sql_write_shape(&lexer, shape->text, &shape->operation);
+	}
+	shape->text[shape->length] = '\0';
+	shape->digest = XXH3_64bits(shape->text, shape->length);
+}
+
+void sql_digest_format(uint64_t digest, char out[static SQL_DIGEST_SIZE])
+{
+	for (int i = SQL_DIGEST_SIZE - 2; i >= 0; i--, digest >>= 4)
+		out[i] = "0123456789abcdef"[digest & 0xf];
+	out[SQL_DIGEST_SIZE - 1] = '\0';
+}
