@@ -179,6 +179,8 @@ static struct series *find(struct metric *metric, const char *const *values, enu
 
 		put_value(key, folded && values[i] ? METRIC_OVERFLOW : values[i]);
 	}
+	if (key->failed)
+		return NULL;
 	HASH_FIND(hh, metric->series, buffer_string(key), key->size, series);
 	return series;
 }
@@ -204,6 +206,11 @@ static struct series *series_new(struct metric *metric, bool overflow)
 	series->values_size = key->size;
 	memcpy(series->values, buffer_string(key), key->size);
 	HASH_ADD_KEYPTR(hh, metric->series, series->values, series->values_size, series);
+	if (!HASH_ADDED(series)) {
+		histogram_free(series->histogram);
+		free(series);
+		return NULL;
+	}
 	metric->overflow_series += overflow;
 	return series;
 }
@@ -245,7 +252,10 @@ void metric_drop(struct metric *metric, const char *label, const char *value)
 	if (index == metric->label_count)
 		return;
 	key->size = 0;
+	key->failed = false;
 	put_value(key, value);
+	if (key->failed)
+		return;
 	HASH_ITER (hh, metric->series, series, next) {
 		const char *text = series->values;
 

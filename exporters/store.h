@@ -1,8 +1,7 @@
 /* The inside of the metric store, for the encoders and the status page. Probe sets use metrics.h. */
 #pragma once
 
-#include <uthash.h>
-
+#include "base/hash.h"
 #include "exporters/histogram.h"
 #include "exporters/metrics.h"
 

@@ -24,6 +24,7 @@ foreach(source ${unit_tests})
   target_link_libraries(${name} PRIVATE daemon PkgConfig::cmocka)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
+target_link_options(no_memory_test PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 
 if(CMAKE_C_COMPILER_ID STREQUAL Clang)
   file(GLOB fuzzers CONFIGURE_DEPENDS fuzz/*_fuzz.c)

@@ -10,14 +10,11 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <utlist.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#define HASH_NONFATAL_OOM 1
-#define HASH_FUNCTION(key, size, hash) ((hash) = spread(*(const uint64_t *)(key)))
-#include <uthash.h>
+#include "base/table.h"
 
 #define WAYS 4 /* one cache line */
 #define RUNNING UINT64_C(1)
@@ -27,25 +24,14 @@ struct recent {
 	uint64_t key; /* its lowest bit is RUNNING */
 };
 
-/* What statements and tallies start with. */
-struct entry {
-	uint64_t key;
-	UT_hash_handle hh;
-	struct entry *prev, *next; /* least recently used first */
-};
-
-struct table {
-	struct entry *by_key, *by_use;
-};
-
 struct statement {
-	struct entry entry;
+	struct table_entry entry;
 	struct join_statement published;
 	char text[];
 };
 
 struct tally {
-	struct entry entry;
+	struct table_entry entry;
 	uint64_t total;
 	uint64_t untold_read, untold_written, untold_count; /* waiting for join_publish() */
 };
@@ -55,7 +41,6 @@ struct join {
 	join_listener *listener;
 	void *user;
 	struct table statements, tallies;
-	size_t text_bytes;
 	uint64_t unmatched;
 	struct recent (*recent)[WAYS]; /* newest first; its pages cost nothing until they are used */
 };
@@ -65,47 +50,12 @@ static uint32_t spread(uint64_t number)
 	return (number * UINT64_C(0x9e3779b97f4a7c15)) >> 40;
 }
 
-static void *table_use(struct table *table, uint64_t key)
+static void on_tally_exit(void *user, void *entry, enum table_exit why)
 {
-	struct entry *entry;
+	struct join *join = user;
 
-	HASH_FIND(hh, table->by_key, &key, sizeof(key), entry);
-	if (entry && entry->next) {
-		DL_DELETE(table->by_use, entry);
-		DL_APPEND(table->by_use, entry);
-	}
-	return entry;
-}
-
-/* Returns a zeroed entry of `size` bytes, or NULL. */
-static void *table_add(struct table *table, uint64_t key, size_t size)
-{
-	struct entry *entry = calloc(1, size);
-
-	if (!entry)
-		return NULL;
-	entry->key = key;
-	HASH_ADD(hh, table->by_key, key, sizeof(key), entry);
-	if (!entry->hh.tbl) {
-		free(entry);
-		return NULL;
-	}
-	DL_APPEND(table->by_use, entry);
-	return entry;
-}
-
-static void table_remove(struct table *table, struct entry *entry)
-{
-	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a table that holds an entry is not empty */
-	HASH_DELETE(hh, table->by_key, entry);
-	DL_DELETE(table->by_use, entry);
-	free(entry);
-}
-
-static void table_clear(struct table *table)
-{
-	while (table->by_use)
-		table_remove(table, table->by_use);
+	if (why == TABLE_EVICTED)
+		join->unmatched += ((struct tally *)entry)->untold_count;
 }
 
 struct join *join_new(void)
@@ -114,6 +64,10 @@ struct join *join_new(void)
 
 	if (!join)
 		return NULL;
+	join->statements =
+		(struct table){ .max_entries = JOIN_STATEMENTS_MAX, .max_bytes = JOIN_TEXT_BYTES_MAX };
+	join->tallies =
+		(struct table){ .max_entries = JOIN_TALLIES_MAX, .on_exit = on_tally_exit, .user = join };
 	join->recent = calloc(JOIN_RECENT_MAX / WAYS, sizeof(*join->recent));
 	if (!join->recent) {
 		free(join);
@@ -143,7 +97,6 @@ void join_set_active(struct join *join, bool active)
 	if (join->active && !active) {
 		table_clear(&join->statements);
 		table_clear(&join->tallies);
-		join->text_bytes = 0;
 		memset(join->recent, 0, JOIN_RECENT_MAX * sizeof(struct recent));
 	}
 	join->active = active;
@@ -198,19 +151,13 @@ static void keep_statement(struct join *join, uint64_t key, const struct join_st
 	size_t text_size = published->text ? published->text_size : 0;
 	struct statement *statement;
 
-	while (join->statements.by_use && (HASH_COUNT(join->statements.by_key) >= JOIN_STATEMENTS_MAX ||
-					   join->text_bytes + text_size > JOIN_TEXT_BYTES_MAX)) {
-		join->text_bytes -= ((struct statement *)join->statements.by_use)->published.text_size;
-		table_remove(&join->statements, join->statements.by_use);
-	}
-	statement = table_add(&join->statements, key, sizeof(*statement) + text_size + 1);
+	statement = table_add(&join->statements, TABLE_KEY(key), sizeof(*statement) + 1, text_size);
 	if (!statement)
 		return;
 	statement->published = *published;
 	statement->published.text_size = text_size;
 	if (published->text)
 		statement->published.text = memcpy(statement->text, published->text, text_size);
-	join->text_bytes += text_size;
 }
 
 static void tell(struct join *join, const struct join_statement *statement, const char *op, uint64_t bytes)
@@ -221,14 +168,14 @@ static void tell(struct join *join, const struct join_statement *statement, cons
 
 void join_publish(struct join *join, uint64_t sequence, const struct join_statement *statement)
 {
-	struct tally *tally = table_use(&join->tallies, sequence);
+	struct tally *tally = table_use(&join->tallies, TABLE_KEY(sequence));
 	struct recent *recent;
 	uint64_t key;
 
 	if (!sequence)
 		return;
 	key = key_of(statement);
-	if (!table_use(&join->statements, key))
+	if (!table_use(&join->statements, TABLE_KEY(key)))
 		keep_statement(join, key, statement);
 	recent = find_recent(join, sequence) ?: add_recent(join, sequence);
 	recent->key = key | RUNNING;
@@ -240,29 +187,24 @@ void join_publish(struct join *join, uint64_t sequence, const struct join_statem
 	}
 }
 
-static void remove_tally(struct join *join, struct tally *tally)
-{
-	join->unmatched += tally->untold_count;
-	table_remove(&join->tallies, &tally->entry);
-}
-
 uint64_t join_finish(struct join *join, uint64_t sequence)
 {
 	struct recent *recent = find_recent(join, sequence);
-	struct tally *tally = table_use(&join->tallies, sequence);
+	struct tally *tally = table_use(&join->tallies, TABLE_KEY(sequence));
 	uint64_t total = tally ? tally->total : 0;
 
 	if (recent)
 		recent->key &= ~RUNNING;
 	/* The I/O of a command that was never published, such as a ping, belongs to no statement. */
 	if (tally)
-		table_remove(&join->tallies, &tally->entry);
+		table_remove(&join->tallies, tally);
 	return total;
 }
 
 static const struct join_statement *statement_of(struct join *join, const struct recent *recent)
 {
-	struct statement *statement = recent ? table_use(&join->statements, recent->key & ~RUNNING) : NULL;
+	struct statement *statement =
+		recent ? table_use(&join->statements, TABLE_KEY(recent->key & ~RUNNING)) : NULL;
 
 	return statement ? &statement->published : NULL;
 }
@@ -274,13 +216,9 @@ const struct join_statement *join_find(struct join *join, uint64_t sequence)
 
 static struct tally *get_tally(struct join *join, uint64_t sequence)
 {
-	struct tally *tally = table_use(&join->tallies, sequence);
+	struct tally *tally = table_use(&join->tallies, TABLE_KEY(sequence));
 
-	if (tally)
-		return tally;
-	if (HASH_COUNT(join->tallies.by_key) >= JOIN_TALLIES_MAX)
-		remove_tally(join, (struct tally *)join->tallies.by_use);
-	return table_add(&join->tallies, sequence, sizeof(*tally));
+	return tally ?: table_add(&join->tallies, TABLE_KEY(sequence), sizeof(*tally), 0);
 }
 
 void join_add_io(struct join *join, uint64_t sequence, const char *op, uint64_t bytes)

@@ -7,44 +7,73 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#define HASH_NONFATAL_OOM 1
-#define HASH_FUNCTION(key, size, hash) ((hash) = XXH3_64bits(key, size))
-#include <uthash.h>
+#include "base/table.h"
 
+/* Its key is a hash of the statement. */
 struct shared {
-	uint64_t key; /* a hash of all that follows */
+	struct table_entry entry;
 	size_t users;
-	UT_hash_handle hh;
 	struct mysql_statement statement;
 	char text[];
 };
 
-struct prepared_key {
-	struct prepared_list *list;
-	uint64_t id;
-};
-
 struct prepared {
-	struct prepared_key key;
+	struct table_entry entry;
 	struct shared *shared;
-	UT_hash_handle hh;
-	struct prepared *prev, *next; /* in its connection's list */
-	struct prepared *older, *newer;
+	struct prepared_list *list;
+	struct prepared *prev, *next; /* in that list */
 };
 
 struct prepared_cache {
-	struct prepared *by_key, *by_age;
-	struct shared *texts;
-	size_t capacity, text_bytes;
+	struct table statements;
+	struct table texts; /* never evicts: a text goes with the last statement that uses it */
 	uint64_t evictions;
 };
 
+static struct shared *share(struct prepared_cache *cache, const struct mysql_statement *statement)
+{
+	struct table_key key = { XXH3_64bits_withSeed(statement->text, statement->length,
+						      statement->digest + statement->truncated) };
+	struct shared *shared = table_find(&cache->texts, key);
+
+	if (!shared) {
+		shared = table_add(&cache->texts, key, sizeof(*shared) + 1, statement->length);
+		if (!shared)
+			return NULL;
+		shared->statement = *statement;
+		shared->statement.text = memcpy(shared->text, statement->text, statement->length);
+	}
+	shared->users++;
+	return shared;
+}
+
+static void unshare_text(struct prepared_cache *cache, struct shared *shared)
+{
+	if (--shared->users == 0)
+		table_remove(&cache->texts, shared);
+}
+
+static void on_statement_exit(void *user, void *entry, enum table_exit why)
+{
+	struct prepared_cache *cache = user;
+	struct prepared *prepared = entry;
+
+	DL_DELETE(prepared->list->first, prepared);
+	unshare_text(cache, prepared->shared);
+	cache->evictions += why == TABLE_EVICTED;
+}
+
 struct prepared_cache *prepared_cache_new(size_t capacity)
 {
-	struct prepared_cache *cache = calloc(1, sizeof(*cache));
+	struct prepared_cache *cache = malloc(sizeof(*cache));
 
 	if (cache)
-		cache->capacity = capacity;
+		*cache = (struct prepared_cache){
+			.statements = { .max_entries = capacity,
+					.on_exit = on_statement_exit,
+					.user = cache },
+			.texts = { .max_entries = SIZE_MAX },
+		};
 	return cache;
 }
 
@@ -53,121 +82,56 @@ void prepared_cache_free(struct prepared_cache *cache)
 	free(cache);
 }
 
-static struct shared *share(struct prepared_cache *cache, const struct mysql_statement *statement)
+static struct table_key key_of(const struct prepared_list *list, uint32_t id)
 {
-	uint64_t key = XXH3_64bits_withSeed(statement->text, statement->length,
-					    statement->digest + statement->truncated);
-	struct shared *shared;
-
-	HASH_FIND(hh, cache->texts, &key, sizeof(key), shared);
-	if (shared) {
-		shared->users++;
-		return shared;
-	}
-	shared = calloc(1, sizeof(*shared) + statement->length + 1);
-	if (!shared)
-		return NULL;
-	shared->key = key;
-	shared->users = 1;
-	shared->statement = *statement;
-	shared->statement.text = memcpy(shared->text, statement->text, statement->length);
-	HASH_ADD(hh, cache->texts, key, sizeof(key), shared);
-	if (!shared->hh.tbl) {
-		free(shared);
-		return NULL;
-	}
-	cache->text_bytes += statement->length;
-	return shared;
-}
-
-static void unshare_text(struct prepared_cache *cache, struct shared *shared)
-{
-	if (--shared->users)
-		return;
-	cache->text_bytes -= shared->statement.length;
-	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a table that holds an entry is not empty */
-	HASH_DELETE(hh, cache->texts, shared);
-	free(shared);
-}
-
-static void forget(struct prepared_cache *cache, struct prepared *entry)
-{
-	/* NOLINTBEGIN(clang-analyzer-core.NullDereference): as above */
-	HASH_DELETE(hh, cache->by_key, entry);
-	DL_DELETE(entry->key.list->first, entry);
-	DL_DELETE2(cache->by_age, entry, older, newer);
-	/* NOLINTEND(clang-analyzer-core.NullDereference) */
-	unshare_text(cache, entry->shared);
-	free(entry);
-}
-
-static struct prepared *find(struct prepared_cache *cache, struct prepared_list *list, uint32_t id)
-{
-	struct prepared_key key = { list, id };
-	struct prepared *entry;
-
-	HASH_FIND(hh, cache->by_key, &key, sizeof(key), entry);
-	return entry;
+	return TABLE_KEY((uintptr_t)list, id);
 }
 
 void prepared_put(struct prepared_cache *cache, struct prepared_list *list, uint32_t id,
 		  const struct mysql_statement *statement)
 {
-	struct prepared *entry;
+	struct shared *shared = share(cache, statement);
+	struct prepared *prepared;
 
-	prepared_remove(cache, list, id);
-	entry = calloc(1, sizeof(*entry));
-	if (!entry)
-		return;
-	entry->key = (struct prepared_key){ list, id };
-	entry->shared = share(cache, statement);
-	if (entry->shared)
-		HASH_ADD(hh, cache->by_key, key, sizeof(entry->key), entry);
-	if (!entry->hh.tbl) {
-		if (entry->shared)
-			unshare_text(cache, entry->shared);
-		free(entry);
+	if (!shared) {
+		prepared_remove(cache, list, id);
 		return;
 	}
-	DL_APPEND(list->first, entry);
-	DL_APPEND2(cache->by_age, entry, older, newer);
-	while (prepared_count(cache) > cache->capacity || cache->text_bytes > PREPARED_TEXT_BYTES_MAX) {
-		forget(cache, cache->by_age);
+	prepared = table_add(&cache->statements, key_of(list, id), sizeof(*prepared), 0);
+	if (!prepared) {
+		unshare_text(cache, shared);
 		cache->evictions++;
+		return;
 	}
+	prepared->shared = shared;
+	prepared->list = list;
+	DL_APPEND(list->first, prepared);
+	while (cache->texts.bytes > PREPARED_TEXT_BYTES_MAX)
+		table_evict(&cache->statements);
 }
 
 const struct mysql_statement *prepared_get(struct prepared_cache *cache, struct prepared_list *list,
 					   uint32_t id)
 {
-	struct prepared *entry = find(cache, list, id);
+	struct prepared *prepared = table_use(&cache->statements, key_of(list, id));
 
-	if (!entry)
-		return NULL;
-	if (entry->newer) {
-		DL_DELETE2(cache->by_age, entry, older, newer);
-		DL_APPEND2(cache->by_age, entry, older, newer);
-	}
-	return &entry->shared->statement;
+	return prepared ? &prepared->shared->statement : NULL;
 }
 
 void prepared_remove(struct prepared_cache *cache, struct prepared_list *list, uint32_t id)
 {
-	struct prepared *entry = find(cache, list, id);
-
-	if (entry)
-		forget(cache, entry);
+	table_remove(&cache->statements, table_find(&cache->statements, key_of(list, id)));
 }
 
 void prepared_clear(struct prepared_cache *cache, struct prepared_list *list)
 {
 	while (list->first)
-		forget(cache, list->first);
+		table_remove(&cache->statements, list->first);
 }
 
 size_t prepared_count(const struct prepared_cache *cache)
 {
-	return HASH_COUNT(cache->by_key);
+	return table_count(&cache->statements);
 }
 
 uint64_t prepared_evictions(const struct prepared_cache *cache)

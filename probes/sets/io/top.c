@@ -2,10 +2,8 @@
 
 #include <stdlib.h>
 
-#define HASH_NONFATAL_OOM 1
-#include <uthash.h>
-
 #include "base/clock.h"
+#include "base/hash.h"
 #include "base/text.h"
 #include "exporters/record.h"
 
@@ -99,6 +97,7 @@ static struct amounts *amounts_of(struct io_top *top, const struct row_key *key,
 	struct row *row;
 
 	top->key.size = 0;
+	top->key.failed = false;
 	buffer_append(&top->key, key, sizeof(*key));
 	buffer_append(&top->key, what, strlen(what) + 1);
 	if (top->key.failed)
@@ -117,7 +116,7 @@ static struct amounts *amounts_of(struct io_top *top, const struct row_key *key,
 	row->key = *key;
 	memcpy(row->what, what, strlen(what));
 	HASH_ADD_KEYPTR(hh, top->rows, (char *)row + offsetof(struct row, key), top->key.size, row);
-	if (row->hh.tbl)
+	if (HASH_ADDED(row))
 		return &row->amounts;
 	free(row);
 	return &top->dropped;

@@ -2,14 +2,9 @@
 
 #include <stdlib.h>
 #include <string.h>
-#include <utlist.h>
-
-#define HASH_NONFATAL_OOM 1
-/* The kernel numbers sockets in sequence, which spreads them as well as any hash. */
-#define HASH_FUNCTION(key, size, hash) ((hash) = *(const uint32_t *)(key))
-#include <uthash.h>
 
 #include "base/macros.h"
+#include "base/table.h"
 #include "base/text.h"
 #include "probes/sql/normalise.h"
 #include "probes/sql/redact.h"
@@ -22,6 +17,7 @@ struct pending {
 };
 
 struct connection {
+	struct table_entry entry;
 	struct mysql_connection public;
 	bool awaits_tls; /* it is not counted until it is known whether plain text follows */
 	bool counted;
@@ -31,14 +27,11 @@ struct connection {
 	struct prepared_list prepared;
 	struct pending *texts[MYSQL_PIPELINE_DEPTH];
 	struct pending *message;
-	UT_hash_handle hh;
-	struct connection *prev, *next;
 };
 
 struct decoder {
 	struct decoder_options options;
-	struct connection *by_id;
-	struct connection *by_age; /* least recently heard of first */
+	struct table connections;
 	struct prepared_cache *prepared;
 	size_t pending_bytes;
 	uint64_t texts_dropped;
@@ -80,21 +73,6 @@ const char *mysql_command_name(uint8_t command)
 	return names[command] ?: "other";
 }
 
-struct decoder *decoder_new(const struct decoder_options *options)
-{
-	struct decoder *decoder = calloc(1, sizeof(*decoder));
-
-	if (!decoder)
-		return NULL;
-	decoder->options = *options;
-	decoder->prepared = prepared_cache_new(options->max_prepared);
-	if (!decoder->prepared) {
-		free(decoder);
-		return NULL;
-	}
-	return decoder;
-}
-
 static void drop_pending(struct decoder *decoder, struct pending **place)
 {
 	if (!*place)
@@ -102,28 +80,6 @@ static void drop_pending(struct decoder *decoder, struct pending **place)
 	decoder->pending_bytes -= (*place)->length;
 	free(*place);
 	*place = NULL;
-}
-
-static void forget_connection(struct decoder *decoder, struct connection *connection)
-{
-	for (size_t i = 0; i < ELEMENTSOF(connection->texts); i++)
-		drop_pending(decoder, &connection->texts[i]);
-	drop_pending(decoder, &connection->message);
-	prepared_clear(decoder->prepared, &connection->prepared);
-	/* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a table that holds an entry is not empty */
-	HASH_DELETE(hh, decoder->by_id, connection);
-	DL_DELETE(decoder->by_age, connection);
-	free(connection);
-}
-
-void decoder_free(struct decoder *decoder)
-{
-	if (!decoder)
-		return;
-	while (decoder->by_age)
-		forget_connection(decoder, decoder->by_age);
-	prepared_cache_free(decoder->prepared);
-	free(decoder);
 }
 
 static void count_connection(struct decoder *decoder, struct connection *connection, bool decoded)
@@ -134,52 +90,66 @@ static void count_connection(struct decoder *decoder, struct connection *connect
 	connection->awaits_tls = false;
 }
 
-static void close_connection(struct decoder *decoder, struct connection *connection)
+/* No more will be heard of it. */
+static void end_connection(struct decoder *decoder, struct connection *connection)
 {
 	if (connection->awaits_tls)
 		count_connection(decoder, connection, false);
-	forget_connection(decoder, connection);
 }
 
-static struct connection *find_connection(struct decoder *decoder, uint32_t id)
+static void on_connection_exit(void *user, void *entry, enum table_exit why)
 {
-	struct connection *connection;
+	struct connection *connection = entry;
+	struct decoder *decoder = user;
 
-	HASH_FIND(hh, decoder->by_id, &id, sizeof(id), connection);
-	return connection;
+	if (why == TABLE_EVICTED)
+		end_connection(decoder, connection);
+	for (size_t i = 0; i < ELEMENTSOF(connection->texts); i++)
+		drop_pending(decoder, &connection->texts[i]);
+	drop_pending(decoder, &connection->message);
+	prepared_clear(decoder->prepared, &connection->prepared);
 }
 
-static struct connection *add_connection(struct decoder *decoder, uint32_t id)
+struct decoder *decoder_new(const struct decoder_options *options)
 {
-	struct connection *connection;
+	struct decoder *decoder = calloc(1, sizeof(*decoder));
 
-	/* The kernel follows no more than this, so the surplus are those whose end was lost. */
-	if (decoder->by_age && HASH_COUNT(decoder->by_id) >= decoder->options.max_connections)
-		close_connection(decoder, decoder->by_age);
-	connection = calloc(1, sizeof(*connection));
-	if (!connection)
+	if (!decoder)
 		return NULL;
-	connection->public.id = id;
-	HASH_ADD(hh, decoder->by_id, public.id, sizeof(id), connection);
-	if (!connection->hh.tbl) {
-		free(connection);
+	decoder->options = *options;
+	/* The kernel follows no more than this, so those that are evicted are those whose end was lost. */
+	decoder->connections = (struct table){
+		.max_entries = options->max_connections,
+		.on_exit = on_connection_exit,
+		.user = decoder,
+	};
+	decoder->prepared = prepared_cache_new(options->max_prepared);
+	if (!decoder->prepared) {
+		free(decoder);
 		return NULL;
 	}
-	DL_APPEND(decoder->by_age, connection);
-	return connection;
+	return decoder;
+}
+
+void decoder_free(struct decoder *decoder)
+{
+	if (!decoder)
+		return;
+	table_clear(&decoder->connections);
+	prepared_cache_free(decoder->prepared);
+	free(decoder);
 }
 
 static struct connection *use_connection(struct decoder *decoder, const struct mysql_event *event)
 {
-	struct connection *connection = find_connection(decoder, event->connection);
+	struct table_key key = { event->connection };
+	struct connection *connection = table_use(&decoder->connections, key);
 
 	if (!connection) {
-		connection = add_connection(decoder, event->connection);
+		connection = table_add(&decoder->connections, key, sizeof(*connection), 0);
 		if (!connection)
 			return NULL;
-	} else if (connection->next) {
-		DL_DELETE(decoder->by_age, connection);
-		DL_APPEND(decoder->by_age, connection);
+		connection->public.id = event->connection;
 	}
 	connection->public.side = event->side == MYSQL_CLIENT ? MYSQL_CLIENT : MYSQL_SERVER;
 	connection->public.encrypted = event->encrypted;
@@ -404,9 +374,10 @@ bool decoder_feed(struct decoder *decoder, const void *data, size_t size)
 		return false;
 	}
 	if (event->kind == MYSQL_CLOSED) {
-		connection = find_connection(decoder, event->connection);
+		connection = table_find(&decoder->connections, TABLE_KEY(event->connection));
 		if (connection)
-			close_connection(decoder, connection);
+			end_connection(decoder, connection);
+		table_remove(&decoder->connections, connection);
 		return false;
 	}
 	connection = use_connection(decoder, event);
@@ -439,9 +410,9 @@ const char *decoder_shape(struct decoder *decoder, const struct mysql_statement 
 
 void decoder_give_up_tls(struct decoder *decoder, pid_t pid)
 {
-	struct connection *connection;
+	struct connection *connection = table_oldest(&decoder->connections);
 
-	DL_FOREACH (decoder->by_age, connection)
+	for (; connection; connection = table_newer(connection))
 		if (connection->awaits_tls && (pid_t)connection->public.task.pid == pid)
 			count_connection(decoder, connection, false);
 }
@@ -449,7 +420,7 @@ void decoder_give_up_tls(struct decoder *decoder, pid_t pid)
 struct decoder_usage decoder_usage(const struct decoder *decoder)
 {
 	return (struct decoder_usage){
-		.connections = HASH_COUNT(decoder->by_id),
+		.connections = table_count(&decoder->connections),
 		.prepared = prepared_count(decoder->prepared),
 		.prepared_evictions = prepared_evictions(decoder->prepared),
 		.texts_dropped = decoder->texts_dropped,

@@ -20,7 +20,7 @@ struct opens {
 	struct opens_bpf *skeleton;
 	bool sees_io_uring;
 	bool errors_wanted[ERRNO_MAX + 1];
-	struct request *requests;
+	struct table requests;
 	struct buffer path, flags;
 };
 
@@ -108,6 +108,7 @@ static int opens_load(struct probe *probe)
 	for (size_t i = 0; i < config->errors.count; i++)
 		opens->errors_wanted[errno_from_name(config->errors.items[i])] = true;
 	probe->filter.failures_only |= config->errors.count > 0;
+	opens->requests.max_entries = REQUESTS_MAX;
 	opens->skeleton = opens_bpf__open_opts(probe_open_options(probe));
 	if (!opens->skeleton)
 		return probe_fail(probe, errno, "cannot open the BPF object: %m");
@@ -138,8 +139,7 @@ static void opens_unload(struct probe *probe)
 	struct opens *opens = probe->state;
 
 	opens_bpf__destroy(opens->skeleton);
-	while (opens->requests)
-		free(requests_take_older(&opens->requests, UINT64_MAX));
+	table_clear(&opens->requests);
 	buffer_free(&opens->path);
 	buffer_free(&opens->flags);
 }
@@ -204,7 +204,7 @@ static void report(struct probe *probe, const struct opens_event *event, size_t 
 static bool complete_request(struct probe *probe, const struct opens_completion *completion)
 {
 	struct opens *opens = probe->state;
-	_cleanup_free_ struct request *request = requests_take(&opens->requests, &completion->request);
+	struct request *request = requests_find(&opens->requests, &completion->request);
 
 	if (!request) {
 		probe_count_lost(probe, LOSS_UNMATCHED, 1);
@@ -213,6 +213,7 @@ static bool complete_request(struct probe *probe, const struct opens_completion 
 	request->event->header.time_ns = completion->header.time_ns;
 	request->event->header.result = completion->header.result;
 	report(probe, request->event, request->size);
+	table_remove(&opens->requests, request);
 	return true;
 }
 
@@ -237,8 +238,8 @@ static void opens_tick(struct probe *probe, uint64_t now_ns)
 	struct opens *opens = probe->state;
 	uint64_t stale_ns = now_ns - MIN(now_ns, REQUEST_SECONDS_MAX * NS_PER_S);
 
-	for (struct request *request; (request = requests_take_older(&opens->requests, stale_ns));
-	     free(request))
+	for (struct request *request; (request = requests_older(&opens->requests, stale_ns));
+	     table_remove(&opens->requests, request))
 		if (bpf_map_delete_elem(bpf_map__fd(opens->skeleton->maps.opens_pending),
 					&request->event->request) == 0)
 			probe_count_lost(probe, LOSS_UNMATCHED, 1);

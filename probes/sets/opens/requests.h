@@ -3,22 +3,25 @@
 
 #include <stddef.h>
 #include <stdint.h>
-#include <uthash.h>
 
+#include "base/table.h"
 #include "probes/sets/opens/event.h"
 
+/* More than the kernel's table, since ends that were lost leave their starts here for a while. */
+#define REQUESTS_MAX (2 * OPENS_PENDING_MAX)
 /* A request whose completion queue overflowed is never seen to end. */
 #define REQUEST_SECONDS_MAX 10
 
 struct request {
-	UT_hash_handle hh;
+	struct table_entry entry;
 	size_t size;
 	struct opens_event *event;
 };
 
 /* Keeps a copy, in place of any earlier one for the same request. At the limit, the oldest goes. */
-void requests_add(struct request **table, const struct opens_event *event, size_t size);
+void requests_add(struct table *requests, const struct opens_event *event, size_t size);
 
-/* Each of these removes a request for the caller to free(), or returns NULL. */
-struct request *requests_take(struct request **table, const struct opens_request *key);
-struct request *requests_take_older(struct request **table, uint64_t time_ns);
+/* Each of these returns NULL if there is none. The second gives the oldest, if it started before `time_ns`.
+ */
+struct request *requests_find(const struct table *requests, const struct opens_request *key);
+struct request *requests_older(const struct table *requests, uint64_t time_ns);
