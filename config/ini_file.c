@@ -2,9 +2,6 @@
 
 #include <errno.h>
 #include <iconv.h>
-
-/* Debian's inih always passes the line number; the header has to be told. */
-#define INI_HANDLER_LINENO 1
 #include <ini.h>
 
 #include "base/cleanup.h"
@@ -12,13 +9,16 @@
 
 #define UTF8_BOM "\xef\xbb\xbf"
 #define NO_BREAK_SPACE "\xc2\xa0"
+/* Longer than any valid key and than the part of a key that a message quotes, and within inih's line. */
+#define KEY_BYTES_MAX 128
 
 struct reader {
 	const struct section *sections;
 	const char *next, *end;
 	int line;
-	char section[INI_LINE_BYTES_MAX + 1]; /* inih cuts its own copy short */
-	struct buffer seen;		      /* "\nSECTION\tKEY\tLINE" for each key so far */
+	char section[INI_LINE_BYTES_MAX + 1];
+	char *value;	    /* of the current line, as written */
+	struct buffer seen; /* "\nSECTION\tKEY\tLINE" for each key so far */
 	struct buffer cause;
 	int error;
 };
@@ -49,15 +49,14 @@ static void read_header(struct reader *reader, const char *header)
 	reader->error = sections_check_name(reader->sections, reader->section, &reader->cause);
 }
 
-/* Hands inih one whole line, ended by LF, CRLF or CR. inih would split a long one and read on. */
-static char *read_line(char *line, int room, void *stream)
+/* Copies the next line, which LF, CRLF or CR ends. Returns false at the end of the text, or on a fault. */
+static bool next_line(struct reader *reader, char line[static INI_LINE_BYTES_MAX + 1])
 {
-	struct reader *reader = stream;
 	const char *start = reader->next;
 	size_t size = 0;
 
 	if (reader->error || start == reader->end)
-		return NULL;
+		return false;
 	reader->line++;
 	while (start + size < reader->end && start[size] != '\n' && start[size] != '\r')
 		size++;
@@ -67,35 +66,27 @@ static char *read_line(char *line, int room, void *stream)
 	if (reader->next < reader->end && *reader->next == '\n')
 		reader->next++;
 
-	if (size > INI_LINE_BYTES_MAX || size >= (size_t)room) {
+	if (size > INI_LINE_BYTES_MAX) {
 		fail(reader, "the line is too long: %zu bytes, and the limit is %d (8 KiB); shorten it", size,
 		     INI_LINE_BYTES_MAX);
-		return NULL;
+		return false;
 	}
 	if (memchr(start, '\0', size)) {
 		fail(reader, "the line holds a NUL byte; save the file as UTF-8 text");
-		return NULL;
+		return false;
 	}
 	memcpy(line, start, size);
 	line[size] = '\0';
 	for (char *space; (space = strstr(line, NO_BREAK_SPACE));)
 		memset(space, ' ', strlen(NO_BREAK_SPACE));
-	start = line + strspn(line, INI_BLANKS);
-	if (*start == '[')
-		read_header(reader, start);
-	else if (!ini_is_blank_or_comment(start) && !strpbrk(start, "=:"))
-		fail(reader, "\"%.80s\" has no \"=\"; write KEY = VALUE, or start a comment with \";\"",
-		     start);
-	return reader->error ? NULL : line;
+	return true;
 }
 
-static int on_key(void *user, const char *section _unused_, const char *key, const char *text,
-		  int line _unused_)
+static int on_key(void *user, const char *section _unused_, const char *key, const char *empty _unused_)
 {
 	struct reader *reader = user;
 	_cleanup_buffer_ struct buffer entry = { 0 };
-	_cleanup_free_ char *copy = strdup(text);
-	const char *value = copy ? ini_value_clean(copy) : NULL, *first;
+	const char *value = ini_value_clean(reader->value), *first;
 
 	buffer_printf(&entry, "\n%s\t%s\t", reader->section, key);
 	first = strcasestr(buffer_string(&reader->seen), buffer_string(&entry));
@@ -111,6 +102,30 @@ static int on_key(void *user, const char *section _unused_, const char *key, con
 		reader->error = sections_set(reader->sections, reader->section, key, value, &reader->cause);
 	buffer_printf(&reader->seen, "%s%d", buffer_string(&entry), reader->line);
 	return !reader->error;
+}
+
+/*
+ * What inih does to a value is fixed when a distribution builds it. By default it cuts a line at 200 bytes,
+ * finds a comment even between quotes, and joins an indented line to the one before. So it gets one line at a
+ * time, without the value, and on_key() takes the value from the whole line.
+ */
+static void read_assignment(struct reader *reader, char *line)
+{
+	char *separator = strpbrk(line, "=:"), head[KEY_BYTES_MAX + sizeof(" ...=")];
+
+	if (!separator) {
+		fail(reader, "\"%.80s\" has no \"=\"; write KEY = VALUE, or start a comment with \";\"",
+		     line);
+		return;
+	}
+	*separator = '\0';
+	reader->value = ini_trim(separator + 1);
+	line = ini_trim(line);
+	/* The blank keeps inih from looking for a byte order mark, and the dots keep a cut key invalid. */
+	snprintf(head, sizeof(head), " %.*s%s=", KEY_BYTES_MAX, line,
+		 strlen(line) > KEY_BYTES_MAX ? "..." : "");
+	if (ini_parse_string(head, on_key, reader) != 0 && !reader->error)
+		fail(reader, "cannot read this line; write KEY = VALUE");
 }
 
 /* Windows editors call this "Unicode". */
@@ -136,7 +151,7 @@ int ini_read_text(const struct section *sections, const char *name, const char *
 {
 	_cleanup_buffer_ struct buffer converted = { 0 };
 	struct reader reader = { .sections = sections };
-	int bad_line;
+	char line[INI_LINE_BYTES_MAX + 1];
 
 	if (size >= 2 && (memcmp(text, "\xff\xfe", 2) == 0 || memcmp(text, "\xfe\xff", 2) == 0)) {
 		if (!convert_utf16(text, size, &converted)) {
@@ -149,15 +164,14 @@ int ini_read_text(const struct section *sections, const char *name, const char *
 	reader.next = size >= 3 && memcmp(text, UTF8_BOM, 3) == 0 ? text + 3 : text;
 	reader.end = text + size;
 
-	/* Debian's inih takes its options as variables. Comments and quotes are left to ini_value_clean(). */
-	ini_max_line = INI_LINE_BYTES_MAX + 4;
-	ini_allow_multiline = false;
-	ini_allow_inline_comments = false;
-	ini_allow_bom = false;
-	ini_stop_on_first_error = true;
-	bad_line = ini_parse_stream(read_line, &reader, on_key, &reader);
-	if (bad_line && !reader.error)
-		fail(&reader, "cannot read this line; write KEY = VALUE");
+	while (next_line(&reader, line)) {
+		char *start = line + strspn(line, INI_BLANKS);
+
+		if (*start == '[')
+			read_header(&reader, start);
+		else if (!ini_is_blank_or_comment(start))
+			read_assignment(&reader, start);
+	}
 	if (reader.error)
 		buffer_printf(error, "%s:%d: %s", name, reader.line, buffer_string(&reader.cause));
 	buffer_free(&reader.seen);

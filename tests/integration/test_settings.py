@@ -50,6 +50,8 @@ SAVED_AS = {
     "other words": CLEAN.replace("yes", "True").replace("= no", "= 0"),
     "spaces": CLEAN.replace("[metrics]", "[ metrics ]").replace(" = ", "\u00a0=\t"),
     "a long comment": ";" + "=" * 8191 + "\n" + CLEAN,
+    "wide columns": CLEAN.replace(" = ", " " * 300 + "=" + " " * 300),
+    "colons": CLEAN.replace(" = ", ": "),
 }
 
 
@@ -85,6 +87,8 @@ def test_a_file_as_people_save_it_means_the_same(check, name):
         ("[opens.watch]\na = etc/*", "start it with / or *"),
         ("[daemon]\n;" + "x" * 8192, ":2: the line is too long: 8193 bytes"),
         ("[daemon]\nlisten", ':2: "listen" has no "="'),
+        ("[opens]\nenabled" + " " * 300 + "x = no", ':2: unknown key "enabled   '),
+        ("[opens]\nenabled ; was = no\nring_size = 1M", ":2: cannot read this line"),
         ("[daemon", ":1: bad section header"),
         ("enabled = yes", ':1: the key "enabled" comes before any section'),
         ("[daemon]\n\0", ":2: the line holds a NUL byte"),
@@ -96,6 +100,11 @@ def test_a_fault_names_its_file_line_cause_and_remedy(check, content, message):
     assert (result.returncode, result.stdout) == (2, "")
     assert re.match(r"\S+/sonde.ini:\d+: ", result.stderr)
     assert message in result.stderr
+
+
+def test_a_long_value_is_read_whole(check):
+    line = 'keys = "/' + "a ;b=" * 600 + '"'
+    assert line in check(f"[opens.watch]\n{line} ; note").stdout.splitlines()
 
 
 def test_drop_ins_override_the_file_and_options_override_them(check, tmp_path):
