@@ -15,7 +15,7 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from . import debs
+from . import conda, debs
 from .mysql_client import Client
 from .relay import RelayedSocket
 from .util import command, free_port, wait_until
@@ -52,10 +52,8 @@ def prefix(flavour):
     """Where a flavour is installed: MariaDB 10.11 from Debian, or MySQL 8.4 from conda-forge."""
 
     def install(directory):
-        assert shutil.which("micromamba"), "the MySQL tests need micromamba, to install MySQL 8.4"
         directory.rmdir()
-        packages = ("mysql-server=8.4", "mysql-client=8.4")
-        command("micromamba", "create", "-qy", "-p", directory, "-c", "conda-forge", *packages)
+        conda.create(directory, "mysql-server=8.4", "mysql-client=8.4")
 
     return Path("/usr") if flavour == "mariadb" else debs.cached("mysql-8.4", install)
 

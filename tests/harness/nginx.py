@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import debs
+from harness import conda, debs
 from harness.container import Container, Image
 from harness.util import command, free_port, wait_until
 
@@ -104,7 +104,7 @@ def stock_binary(version):
         return debs.unpack("trixie", "nginx") / "usr/sbin/nginx"
 
     def build(root):
-        command("micromamba", "create", "-y", "-p", root / "env", "-c", "conda-forge", f"nginx={version}")
+        conda.create(root / "env", f"nginx={version}")
 
     return debs.cached(f"conda-nginx-{version}", build) / "env/sbin/nginx"
 
