@@ -3,15 +3,23 @@
 if(NOT SONDE_SANITIZE)
   pkg_check_modules(liburing REQUIRED IMPORTED_TARGET liburing)
   file(GLOB workloads CONFIGURE_DEPENDS workloads/*.c)
+  list(FILTER workloads EXCLUDE REGEX "/opener32\\.c$")
   foreach(source ${workloads})
     get_filename_component(name ${source} NAME_WE)
     add_executable(${name} ${source})
     target_link_libraries(${name} PRIVATE Threads::Threads PkgConfig::liburing)
     target_link_options(${name} PRIVATE LINKER:--as-needed)
   endforeach()
-  set_target_properties(opener32 PROPERTIES LINK_LIBRARIES "" POSITION_INDEPENDENT_CODE OFF
-                        COMPILE_FLAGS "-m32 -ffreestanding -fno-pie" LINK_FLAGS "-m32 -nostdlib -static")
-  target_compile_options(opener32 PRIVATE -fno-stack-protector)
+  # gcc for arm64 cannot make 32-bit code.
+  if(SONDE_BPF_ARCH STREQUAL arm64)
+    set(compiler32 ${BPF_CLANG} --target=armv7a-linux-gnueabi -fuse-ld=lld)
+  else()
+    set(compiler32 ${CMAKE_C_COMPILER} -m32)
+  endif()
+  add_custom_command(OUTPUT opener32 DEPENDS workloads/opener32.c
+    COMMAND ${compiler32} -O2 -Wall -Werror -ffreestanding -fno-pie -fno-stack-protector -nostdlib -static
+            ${CMAKE_CURRENT_SOURCE_DIR}/workloads/opener32.c -o opener32)
+  add_custom_target(workloads32 ALL DEPENDS opener32)
   set_target_properties(opener PROPERTIES LINK_LIBRARIES uring LINK_FLAGS -static)
   return()
 endif()

@@ -7,15 +7,19 @@ machine's package lists and installed packages stay as they are. Results are cac
 import contextlib
 import fcntl
 import os
+import platform
 import re
 import shutil
+import subprocess
 import tempfile
+import zlib
 from pathlib import Path
 
 from harness.util import command
 
 CACHE = Path(os.environ.get("SONDE_TEST_CACHE", "/var/cache/sonde-tests"))
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+NATIVE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 
 
 @contextlib.contextmanager
@@ -56,18 +60,23 @@ def mirror(security=False):
 
 
 @contextlib.contextmanager
-def _apt_options(suite):
-    """Yields the options that point apt at fresh package lists of `suite` and nothing else.
+def _apt_options(*suites, architecture=NATIVE):
+    """Yields the options that point apt at fresh package lists of `suites` and nothing else.
 
     The lists are not kept: a mirror drops superseded files, so old lists lead to failed downloads.
     """
-    uri = mirror(security=suite.endswith("-security"))
+    sources = [
+        f"deb [signed-by={KEYRING}] {mirror(security=suite.endswith('-security'))} {suite} main\n"
+        for suite in suites
+    ]
     with tempfile.TemporaryDirectory(prefix="sonde-apt-") as directory:
         state = Path(directory)
         (state / "lists/partial").mkdir(parents=True)
         (state / "status").touch()
-        (state / "sources.list").write_text(f"deb [signed-by={KEYRING}] {uri} {suite} main\n")
+        (state / "sources.list").write_text("".join(sources))
         settings = {
+            "APT::Architecture": architecture,
+            "APT::Architectures": architecture,
             "Dir::Etc::SourceList": state / "sources.list",
             "Dir::Etc::SourceParts": "-",
             "Dir::State::Lists": state / "lists",
@@ -85,7 +94,7 @@ def _apt_options(suite):
         yield options
 
 
-def unpack(suite, *packages, follow=None):
+def unpack(suite, *packages, follow=None, architecture=NATIVE):
     """Returns a directory that holds the files of `packages` from `suite`.
 
     Dependencies are left out, except direct ones whose names match the regular expression `follow`.
@@ -95,7 +104,10 @@ def unpack(suite, *packages, follow=None):
     """
 
     def build(root):
-        with _apt_options(suite) as options, tempfile.TemporaryDirectory() as downloads:
+        with (
+            _apt_options(suite, architecture=architecture) as options,
+            tempfile.TemporaryDirectory() as downloads,
+        ):
             names = list(packages)
             if follow:
                 listing = command("apt-cache", *options, "depends", "--important", *packages)
@@ -105,4 +117,34 @@ def unpack(suite, *packages, follow=None):
             for deb in sorted(Path(downloads).glob("*.deb")):
                 command("dpkg-deb", "--extract", deb, root)
 
-    return cached("-".join(("deb", suite, *packages)), build)
+    kind = "deb" if architecture == "amd64" else f"deb-{architecture}"
+    return cached("-".join((kind, suite, *packages)), build)
+
+
+def system(architecture, packages):
+    """Returns a directory that holds Debian 12's `packages` and all that they depend on.
+
+    No package's scripts are run. It serves as a cross compiler's sysroot, and as a guest's programs.
+    """
+
+    def build(root):
+        for name in ("bin", "sbin", "lib"):
+            (root / "usr" / name).mkdir(parents=True)
+            (root / name).symlink_to(f"usr/{name}")
+        with (
+            _apt_options("bookworm", "bookworm-security", architecture=architecture) as options,
+            tempfile.TemporaryDirectory() as downloads,
+        ):
+            fetch = ["install", "-y", "--download-only", "--no-install-recommends"]
+            command("apt-get", *options, f"-oDir::Cache::Archives={downloads}", *fetch, *packages)
+            for deb in sorted(Path(downloads).glob("*.deb")):
+                with subprocess.Popen(["dpkg-deb", "--fsys-tarfile", deb], stdout=subprocess.PIPE) as files:
+                    command("tar", "-x", "--keep-directory-symlink", "-C", root, stdin=files.stdout)
+                assert files.returncode == 0, f"cannot unpack {deb.name}"
+        # A linker would follow an absolute link out of the directory.
+        for link in root.glob("usr/lib/*/*.so"):
+            if link.is_symlink() and (target := link.readlink()).is_absolute():
+                link.unlink()
+                link.symlink_to(os.path.relpath(root / target.relative_to("/"), link.parent))
+
+    return cached(f"system-{architecture}-{zlib.crc32(' '.join(sorted(packages)).encode()):08x}", build)

@@ -3,6 +3,8 @@
 The guest's root is this machine's root, shared read-only, under an overlay in the guest's memory.
 So it has every installed program, the checkout and the build at their usual paths, and nothing that
 it writes reaches the host. tests/vm/init is the guest's side of this.
+
+In an arm64 guest, a layer of arm64 programs (tests/builds/arm64-packages.txt) lies over this machine's.
 """
 
 import dataclasses
@@ -32,12 +34,23 @@ class Kernel:
     package: str
     cpus: int = 1
     arguments: str = ""
+    architecture: str = "amd64"
 
 
 KERNELS = {
     "5.10": Kernel("bullseye-security", "linux-image-amd64"),
     "6.1": Kernel("bookworm-security", "linux-image-amd64"),
     "6.12": Kernel("bookworm-security", "linux-image-6.12-amd64", 2, "preempt=full"),
+}
+# This one needs a cross build: see tests/builds. Its pages are 16 KiB.
+ARM64 = "6.12-arm64"
+ALL_KERNELS = KERNELS | {ARM64: Kernel("trixie", "linux-image-arm64-16k", architecture="arm64")}
+
+# For each architecture: the emulator, and the name of its serial port.
+MACHINES = {
+    "amd64": ("qemu-system-x86_64 -cpu Westmere", "ttyS0"),
+    # Emulating SVE, or the standard algorithm of pointer authentication, is very slow.
+    "arm64": ("qemu-system-aarch64 -machine virt -cpu max,pauth-impdef=on,sve=off", "ttyAMA0"),
 }
 
 
@@ -73,15 +86,30 @@ def _kernel_payload(image):
     return image[setup_bytes + offset :][: length - 4]  # The last word is the unpacked size.
 
 
+def arm64_system():
+    """The programs of an arm64 guest, and the libraries to build for it."""
+
+    def listed(path):
+        return [line for line in (ROOT / path).read_text().splitlines() if not line.startswith("#")]
+
+    libraries = [name for name in listed("packaging/build-packages.txt") if name.endswith("-dev")]
+    return debs.system("arm64", listed("tests/builds/arm64-packages.txt") + libraries)
+
+
 def _prepare(name):
     """Returns a directory with `vmlinux`, `modules` (all of them) and `boot` (those init needs)."""
-    kernel = KERNELS[name]
+    kernel = ALL_KERNELS[name]
 
     def build(directory):
-        root = debs.unpack(kernel.suite, kernel.package, follow="linux-image-.*")
+        root = debs.unpack(
+            kernel.suite, kernel.package, follow="linux-image-.*", architecture=kernel.architecture
+        )
         (image,) = root.glob("boot/vmlinuz-*")
         release = image.name.removeprefix("vmlinuz-")
-        _decompress(directory / "vmlinux", _kernel_payload(image.read_bytes()))
+        data = image.read_bytes()
+        _decompress(directory / "vmlinux", _kernel_payload(data) if kernel.architecture == "amd64" else data)
+        if not (root / "lib").exists():
+            root /= "usr"  # From Debian 13 on.
         subprocess.run(["depmod", "--basedir", root, release], check=True)
         (directory / "modules").symlink_to(root / "lib/modules")
 
@@ -97,10 +125,10 @@ def _prepare(name):
     return debs.cached(f"guest-{name}", build)
 
 
-def _write_initramfs(work, prepared):
+def _write_initramfs(work, prepared, programs):
     tree = work / "initramfs"
     shutil.copytree(prepared / "boot", tree / "boot")
-    shutil.copy(shutil.which("busybox"), tree / "busybox")
+    shutil.copy(programs / "bin/busybox", tree / "busybox")
     shutil.copy(ROOT / "tests/vm/init", tree / "init")
     (tree / "modules").symlink_to((prepared / "modules").resolve())
     names = "\n".join(str(path.relative_to(tree)) for path in tree.rglob("*"))
@@ -137,13 +165,14 @@ def _write_job(exchange, argv, environment):
     )
 
 
-def _qemu_command(work, prepared, kernel, systemd):
-    arguments = "console=ttyS0 loglevel=5 panic=-1 mitigations=off no_timer_check tsc=reliable"
+def _qemu_command(work, prepared, programs, kernel, systemd):
+    emulator, console = MACHINES[kernel.architecture]
+    arguments = f"console={console} loglevel=5 panic=-1 mitigations=off no_timer_check tsc=reliable"
+    arguments += f" foreign={'no' if kernel.architecture == debs.NATIVE else 'yes'}"
     arguments += f" cryptomgr.notests {kernel.arguments} boot={'systemd' if systemd else 'plain'}"
     share = "local,security_model=none,multidevs=remap"
     options = [
         ("-accel", "tcg"),
-        ("-cpu", "Westmere"),
         ("-smp", kernel.cpus),
         ("-m", "3G"),
         ("-display", "none"),
@@ -155,32 +184,35 @@ def _qemu_command(work, prepared, kernel, systemd):
         ("-virtfs", f"{share},mount_tag=host,path=/,readonly=on"),
         ("-virtfs", f"{share},mount_tag=exchange,path={work}/exchange"),
     ]
+    if kernel.architecture != debs.NATIVE:
+        options.append(("-virtfs", f"{share},mount_tag=programs,path={programs},readonly=on"))
     for number in range(SPARE_DISKS):
         with open(work / f"disk{number}", "wb") as disk:
             disk.truncate(SPARE_DISK_BYTES)
         options.append(("-drive", f"file={disk.name},if=virtio,format=raw,cache=unsafe"))
     words = [str(word) for option in options for word in option]
-    return ["qemu-system-x86_64", "-nodefaults", "-no-reboot", *words]
+    return [*emulator.split(), "-nodefaults", "-no-reboot", *words]
 
 
 def run(kernel, argv, *, systemd=False, timeout=600, echo=None, environment=None):
-    """Boots KERNELS[kernel], runs `argv` as root in the current directory, and powers off.
+    """Boots ALL_KERNELS[kernel], runs `argv` as root in the current directory, and powers off.
 
     With `systemd`, PID 1 is systemd. `echo` is a text file that gets the output as it comes.
     The guest has cgroup v2 at /sys/fs/cgroup, a tmpfs at $TMPDIR, its kernel's modules, two empty
     disks (/dev/vda and /dev/vdb, once virtio_blk is loaded), and SONDE_GUEST_KERNEL set.
     """
     prepared = _prepare(kernel)
+    programs = arm64_system() if kernel == ARM64 else Path("/")
     with tempfile.TemporaryDirectory(prefix="sonde-guest-") as directory:
         work = Path(directory)
         exchange = work / "exchange"
         exchange.mkdir()
-        _write_initramfs(work, prepared)
+        _write_initramfs(work, prepared, programs)
         _write_job(exchange, argv, {"SONDE_GUEST_KERNEL": kernel, **(environment or {})})
 
         deadline = time.monotonic() + timeout
         qemu = subprocess.Popen(
-            _qemu_command(work, prepared, KERNELS[kernel], systemd), stdin=subprocess.DEVNULL
+            _qemu_command(work, prepared, programs, ALL_KERNELS[kernel], systemd), stdin=subprocess.DEVNULL
         )
         try:
             with open(exchange / "output", errors="replace") as output:

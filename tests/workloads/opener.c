@@ -22,13 +22,15 @@
 #include <unistd.h>
 
 enum route {
+#ifdef __x86_64__
 	OPEN,
 	CREAT,
+	INT_0X80,
+#endif
 	OPENAT,
 	OPENAT2,
 	URING_OPENAT,
 	URING_OPENAT2,
-	INT_0X80,
 	ROUTES
 };
 
@@ -74,24 +76,28 @@ static long open_by(struct opener *opener, enum route route, const char *name)
 {
 	struct open_how how = { .flags = O_RDONLY };
 	struct io_uring_sqe *request;
-	long result = 5; /* open, for 32-bit programs */
 
 	switch (route) {
+#ifdef __x86_64__
 	case OPEN:
 		return result_of(syscall(SYS_open, name, O_RDONLY));
 	case CREAT:
 		return result_of(syscall(SYS_creat, name, 0644));
-	case OPENAT:
-		return result_of(syscall(SYS_openat, AT_FDCWD, name, O_RDONLY));
-	case OPENAT2:
-		return result_of(syscall(SYS_openat2, AT_FDCWD, name, &how, sizeof(how)));
-	case INT_0X80:
+	case INT_0X80: {
+		long result = 5; /* open, for 32-bit programs */
+
 		memcpy(opener->low_memory, name, strlen(name) + 1);
 		__asm__ volatile("int $0x80"
 				 : "+a"(result)
 				 : "b"(opener->low_memory), "c"(O_RDONLY)
 				 : "memory", "r8", "r9", "r10", "r11");
 		return (int)result;
+	}
+#endif
+	case OPENAT:
+		return result_of(syscall(SYS_openat, AT_FDCWD, name, O_RDONLY));
+	case OPENAT2:
+		return result_of(syscall(SYS_openat2, AT_FDCWD, name, &how, sizeof(how)));
 	default:
 		request = next_request(opener);
 		if (route == URING_OPENAT)
@@ -184,11 +190,14 @@ static void run_bursts(void)
 
 int main(int argc, char **argv)
 {
-	struct opener opener = { .low_memory = mmap(NULL, 4096, PROT_READ | PROT_WRITE,
-						    MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT, -1, 0) };
+	struct opener opener = { 0 };
 	const char *mode = argc > 1 ? argv[1] : "";
 	long count = argc > 2 ? strtol(argv[2], NULL, 10) : 0;
 
+#ifdef __x86_64__
+	opener.low_memory =
+		mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_32BIT, -1, 0);
+#endif
 	if (io_uring_queue_init(8, &opener.ring, 0) < 0)
 		errx(1, "no io_uring");
 	if (strcmp(mode, "mix") == 0)

@@ -8,7 +8,11 @@ enum {
 	OPEN = 5,
 	CLOSE = 6,
 	CREAT = 8,
+#ifdef __arm__
+	OPENAT = 322,
+#else
 	OPENAT = 295,
+#endif
 	OPENAT2 = 437
 };
 enum {
@@ -18,11 +22,19 @@ enum {
 
 static long call(long number, long first, long second, long third, long fourth)
 {
+#ifdef __arm__
+	register long r7 __asm__("r7") = number, r0 __asm__("r0") = first, r1 __asm__("r1") = second;
+	register long r2 __asm__("r2") = third, r3 __asm__("r3") = fourth;
+
+	__asm__ volatile("svc #0" : "+r"(r0) : "r"(r7), "r"(r1), "r"(r2), "r"(r3) : "memory");
+	return r0;
+#else
 	__asm__ volatile("int $0x80"
 			 : "+a"(number)
 			 : "b"(first), "c"(second), "d"(third), "S"(fourth)
 			 : "memory");
 	return number;
+#endif
 }
 
 static long open_by(unsigned route, long name)

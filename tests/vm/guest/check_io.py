@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from mmap import PAGESIZE
 from pathlib import Path
 
 import pytest
@@ -139,9 +140,8 @@ def test_dm_crypt_on_lvm_names_the_writer_on_every_layer(sonde):
                 with as_diskstats(sonde, bottom, volume, secret):
                     diskwork("writer", "write", secret / "file", 2 * MIB, "-b", 64 * KIB)
                     for turn, name in enumerate(["even", "odd"]):
-                        diskwork(
-                            name, "write", secret / "log", 256 * KIB, "-o", turn * 4 * KIB, "-e", 8 * KIB
-                        )
+                        pages = ["-b", PAGESIZE, "-o", turn * PAGESIZE, "-e", 2 * PAGESIZE]
+                        diskwork(name, "write", secret / "log", 256 * KIB, *pages)
                     diskwork("direct", "write", secret / "direct", MIB, "-b", 256 * KIB, "-d")
                     secret.sync()
                     diskwork("reader", "read", secret / "direct", MIB, "-b", 256 * KIB, "-d")

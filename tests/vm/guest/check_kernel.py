@@ -5,13 +5,14 @@ import platform
 import subprocess
 from pathlib import Path
 
-from harness import guest, sonde
+from harness import debs, guest, sonde
 
 
 def test_kernel_is_the_one_asked_for():
     name = os.environ["SONDE_GUEST_KERNEL"]
-    kernel = guest.KERNELS[name]
-    assert platform.release().startswith(f"{name}.")
+    kernel = guest.ALL_KERNELS[name]
+    assert platform.release().startswith(f"{name.partition('-')[0]}.")
+    assert kernel.architecture == debs.NATIVE
     assert os.cpu_count() == kernel.cpus
     if "preempt=full" in kernel.arguments:
         subprocess.run(["mount", "-t", "debugfs", "debugfs", "/sys/kernel/debug"], check=False)

@@ -1,0 +1,11 @@
+# A toolchain file for building on x86-64 for arm64, with Debian's gcc-aarch64-linux-gnu:
+#   cmake -B build-arm64 --toolchain cmake/arm64.cmake -DCMAKE_SYSROOT=DIRECTORY
+# The directory holds the arm64 libraries and their headers.
+
+set(CMAKE_SYSTEM_NAME Linux)
+set(CMAKE_SYSTEM_PROCESSOR aarch64)
+set(CMAKE_C_COMPILER aarch64-linux-gnu-gcc)
+set(CMAKE_FIND_ROOT_PATH_MODE_PROGRAM NEVER)
+
+set(ENV{PKG_CONFIG_SYSROOT_DIR} ${CMAKE_SYSROOT})
+set(ENV{PKG_CONFIG_LIBDIR} ${CMAKE_SYSROOT}/usr/lib/aarch64-linux-gnu/pkgconfig:${CMAKE_SYSROOT}/usr/share/pkgconfig)

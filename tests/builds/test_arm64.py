@@ -1,0 +1,12 @@
+"""A cross build for arm64, in an arm64 guest."""
+
+from harness import builds, debs, guest
+from harness.util import ROOT
+
+
+def test_a_cross_build_passes_each_sets_checks():
+    toolchain = ["--toolchain", ROOT / "cmake/arm64.cmake", f"-DCMAKE_SYSROOT={guest.arm64_system()}"]
+    build = builds.build("arm64", *toolchain, "-DSONDE_TESTS=ON")
+    # The guest has no network, and the checks' prepare() fetches for this machine's architecture.
+    debs.unpack("trixie", "nginx", architecture="arm64")
+    builds.assert_sets_pass(guest.ARM64, SONDE_BUILD=build, SONDE=build / "sonde")
