@@ -6,7 +6,7 @@
 #include "probes/host/uprobe.h"
 #include "probes/sets/nginx/layout.h"
 
-static void read_all_of(struct elf_file *file)
+static void read_all_of(struct elf_file *file, const uint8_t *data, size_t size)
 {
 	_cleanup_close_ int no_debug_files = open("/proc/self/fdinfo", O_PATH | O_CLOEXEC);
 	struct nginx_layout layout;
@@ -26,8 +26,10 @@ static void read_all_of(struct elf_file *file)
 	if (uprobe_locate(file, "ngx_http_free_request", 2, &site) == 0) {
 		if (site.offset - site.entry >= 64)
 			abort();
+		/* The function holds the address, and its name is in the file up to and with its end. */
 		if (elf_file_function_at(file, site.address, &symbol) == 0 &&
-		    strlen(symbol.name) > ELF_TABLE_MAX)
+		    (site.address - symbol.address >= symbol.size ||
+		     !memmem(data, size, symbol.name, strlen(symbol.name) + 1)))
 			abort();
 	}
 }
@@ -40,6 +42,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (write(fd, data, size) != (ssize_t)size)
 		abort();
 	if (elf_file_open(fd, &file) == 0)
-		read_all_of(file);
+		read_all_of(file, data, size);
 	return 0;
 }

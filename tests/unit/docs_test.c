@@ -1,6 +1,20 @@
 /* The manual names everything that the tables declare. */
+#include <ctype.h>
+
 #include "daemon/settings.h"
 #include "tests/unit/unit.h"
+
+/* Whether `wanted` is in the text, and not just as the start of a longer name. */
+static bool mentions(const char *text, const char *wanted)
+{
+	for (const char *at = text; (at = strstr(at, wanted)); at++) {
+		unsigned char next = at[strlen(wanted)];
+
+		if (!isalnum(next) && next != '_' && next != '-')
+			return true;
+	}
+	return false;
+}
 
 static void expect(const char *page, const char *prefix, const char *name)
 {
@@ -9,8 +23,15 @@ static void expect(const char *page, const char *prefix, const char *name)
 	buffer_printf(&path, "docs/%s.md", page);
 	assert_int_equal(buffer_read_file(&text, buffer_string(&path), 1 << 20), 0);
 	buffer_printf(&wanted, "`%s%s", prefix, name);
-	if (!strstr(buffer_string(&text), buffer_string(&wanted)))
+	if (!mentions(buffer_string(&text), buffer_string(&wanted)))
 		fail_msg("%s does not mention %s%s", buffer_string(&path), prefix, name);
+}
+
+TEST(the_start_of_a_name_is_not_the_name)
+{
+	assert_false(mentions("`error_code`, `errors`, `error2` and `error-log`", "`error"));
+	assert_true(mentions("`error_code` and `error`", "`error"));
+	assert_true(mentions("`--device NAME`", "`--device"));
 }
 
 TEST(each_set_has_a_page_with_all_its_names)
@@ -46,6 +67,7 @@ TEST(the_common_settings_have_theirs)
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(the_start_of_a_name_is_not_the_name),
 		cmocka_unit_test(each_set_has_a_page_with_all_its_names),
 		cmocka_unit_test(the_common_settings_have_theirs),
 	};
