@@ -26,6 +26,11 @@ def open_files(pid):
     return found
 
 
+def sockets(pid):
+    """Those that it has open, as "socket:[INODE]"."""
+    return {name for name in open_files(pid) if name.startswith("socket:")}
+
+
 def exists(kind, number):
     return subprocess.run(["bpftool", kind, "show", "id", str(number)], capture_output=True).returncode == 0
 

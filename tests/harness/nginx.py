@@ -19,7 +19,7 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import conda, debs
+from harness import conda, debs, kernel
 from harness.container import Container, Image
 from harness.util import command, free_port, wait_until
 
@@ -35,7 +35,7 @@ pid {dir}/nginx.pid;
 {main}
 events {{ worker_connections 2048; }}
 http {{
-    log_format plain '$status\\t$request\\t$server_name\\t$place\\t$request_time';
+    log_format plain '$status\\t$request\\t$server_name\\t$place\\t$request_time\\t$msec';
     access_log {access_log};
     uninitialized_variable_warn off;
     keepalive_requests 1000000;
@@ -148,13 +148,14 @@ class Line(NamedTuple):
     status: str
     uri: str
     seconds: float
+    ended: float  # by nginx's copy of the wall clock
 
     @classmethod
     def parse(cls, text):
-        status, request, server, place, seconds = text.split("\t")
+        status, request, server, place, seconds, ended = text.split("\t")
         method, uri, *_ = [*request.split(" "), ""]
         method = method if method in METHODS else "other"
-        return cls(server, "" if place == "-" else place, method, status, uri, float(seconds))
+        return cls(server, "" if place == "-" else place, method, status, uri, float(seconds), float(ended))
 
 
 class Backend(http.server.ThreadingHTTPServer):
@@ -280,6 +281,17 @@ class Nginx:
         log = self.dir / "access.log"
         wait_until(lambda: log.read_bytes().count(b"\n") >= count, f"{count} lines in the access log")
 
+    def wait_for_hang_ups(self):
+        """Waits until the workers have no connection open, and so no request. An idle one to an upstream
+        would keep it waiting."""
+
+        def idle():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # a worker has just left
+                own = kernel.sockets(self.master())
+                return all(kernel.sockets(worker) <= own for worker in self.workers())
+
+        wait_until(idle, "nginx to close its connections", interval=0.002)
+
     def connect(self, data=b""):
         connection = socket.create_connection(("127.0.0.1", self.port), timeout=60)
         connection.sendall(data)
@@ -403,13 +415,20 @@ def assert_matches_log(sonde, *sites):
     """Every request in the logs is counted once, under the same labels, and nothing else is."""
     last = {}
 
+    def in_the_logs():
+        return sum((site.counts() for site in sites), collections.Counter())
+
     def agree():
+        finished = in_the_logs()
         last["metrics"] = sonde.metrics()
-        last["logged"] = sum((site.counts() for site in sites), collections.Counter())
+        missing = finished - counted(last["metrics"])
+        assert not missing, f"logged before the scrape, and not in it: {missing}"
+        last["logged"] = in_the_logs()
         return counted(last["metrics"]) == last["logged"]
 
+    # nginx may be amid its last requests, so the log may trail a scrape. A scrape may never trail the log.
     with contextlib.suppress(TimeoutError):
-        wait_until(agree)  # nginx may not be done with the last requests
+        wait_until(agree)
     logged, seen = last["logged"], counted(last["metrics"])
     assert logged, "the access log is empty"
     assert seen == logged, f"only in the log: {logged - seen}; only in sonde: {seen - logged}"

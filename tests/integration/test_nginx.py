@@ -17,6 +17,8 @@ from harness.sonde import Daemon, Trace, run
 from harness.util import wait_until
 
 RESOLUTIONS = ("microsecond", "millisecond")
+# nginx rounds its clock down to a millisecond. The rest is for floating point.
+TICK = 0.001001
 
 
 def start_mixed_load(site):
@@ -66,56 +68,55 @@ def curl(*arguments):
     return subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
 
 
-def timing_faults(sites, trace, tag, rounding):
-    """Makes slow requests, and describes each whose duration is out of bounds."""
-    clients = []
-    for number, site in enumerate(sites):
-        streams = [
-            f"https://127.0.0.1:{site.tls_port}/sleep/{ms}/{tag}/{number}" for ms in (300, 150, 50, 450)
-        ]
-        (site.dir / f"www/download-{tag}-{number}").hardlink_to(site.dir / "www/download")
-        clients += [
-            curl("-o", "/dev/null", f"{site.url}/sleep/200/{tag}/{number}"),
-            curl("-o", "/dev/null", f"{site.url}/download-{tag}-{number}"),
-            curl("--http2", "--parallel", *(word for url in streams for word in ("-o", "/dev/null", url))),
-        ]
-        time.sleep(0.06)  # so that the clients do not keep the workers from the CPU
-    totals = dict(re.findall(r":\d+(\S+) (\S+)", "".join(client.communicate()[0] for client in clients)))
-    assert len(totals) == 6 * len(sites)
-
-    def traced():
-        found = {r["uri"]: r["duration_seconds"] for r in trace.records()}
-        return found.keys() >= totals.keys() and found
-
-    def logged():
-        found = {line.uri: line.seconds for site in sites for line in site.log()}
-        return found.keys() >= totals.keys() and found
-
-    ours, theirs = wait_until(traced), wait_until(logged)
-    assert all(theirs[uri] >= (2 if "download" in uri else 0.049) for uri in totals)
-    return {
-        uri.replace(tag, ""): f"sonde {ours[uri]}, nginx {theirs[uri]}, curl {total}"
-        for uri, total in totals.items()
-        if abs(ours[uri] - theirs[uri]) > max(0.002, theirs[uri] / 100) or ours[uri] > float(total) + rounding
-    }
+def start_slow_requests(site, name):
+    """Two clients that read until nginx hangs up, and one with four HTTP/2 streams."""
+    to_the_close = ["--http1.0", "--ignore-content-length", "-o", "/dev/null"]
+    streams = [f"https://127.0.0.1:{site.tls_port}/sleep/{ms}/{name}" for ms in (300, 150, 50, 450)]
+    (site.dir / f"www/download-{name}").hardlink_to(site.dir / "www/download")
+    return [
+        curl(*to_the_close, f"{site.url}/sleep/200/{name}"),
+        curl(*to_the_close, f"{site.url}/download-{name}"),
+        curl("--http2", "--parallel", *(word for url in streams for word in ("-o", "/dev/null", url))),
+    ]
 
 
 @pytest.mark.parametrize("resolution", RESOLUTIONS)
 def test_durations_agree_with_request_time_and_curl(cgroup, open_path, resolution):
-    rounding = 0.001 if resolution == "millisecond" else 0  # $request_time itself can be that far over
+    """$request_time is only a lower bound: nginx reads the clock once in each turn of its loop, so it misses
+    any time for which the worker is kept from the CPU in the request's last turn. A client that stops at the
+    last byte misses that too. But the log's line and the hang-up come after the request's end, always."""
     with (
         Nginx(cgroup, "1.22") as old,
         Nginx(cgroup, "1.31") as new,
         Nginx(cgroup, image=nginx.image("1.26", open_path / "image")) as contained,
         Trace("nginx", "--cgroup", cgroup, "--json", "-o", f"nginx.resolution={resolution}") as trace,
     ):
-        # A worker that is preempted as it finishes has a stale clock, and ends after its client. That is
-        # chance; a wrong duration would be wrong every time.
-        faults = timing_faults([old, new, contained], trace, "first", rounding)
-        for attempt in range(4):
-            again = faults and timing_faults([old, new, contained], trace, f"again{attempt}", rounding)
-            faults = {request: f"{faults[request]}; {again[request]}" for request in faults.keys() & again}
-        assert faults == {}
+        sites, clients, appeared = (old, new, contained), [], {}
+
+        def all_logged():
+            lines = [line for site in sites for line in site.log()]
+            now = time.time()
+            for line in lines:
+                appeared.setdefault(line, now)
+            return len(appeared) == 6 * len(sites)
+
+        for number, site in enumerate(sites):
+            clients += start_slow_requests(site, number)
+        wait_until(all_logged, "the access logs", interval=0.001)
+        totals = dict(re.findall(r":\d+(\S+) (\S+)", "".join(client.communicate()[0] for client in clients)))
+
+    ours = {record["uri"]: record["duration_seconds"] for record in trace.records()}
+    assert ours.keys() == totals.keys() == {line.uri for line in appeared}
+    for line, seen in appeared.items():
+        duration, began = ours[line.uri], line.ended - line.seconds
+        asked = int(line.uri.split("/")[2]) / 1000 if line.location == "/sleep" else 2
+        assert line.seconds >= asked - TICK
+        if resolution == "millisecond":
+            assert duration == line.seconds, line
+        else:
+            assert max(asked, line.seconds - TICK) <= duration <= seen - began, line
+        if line.uri.startswith(("/sleep/200/", "/download")):
+            assert duration <= float(totals[line.uri]) + TICK * (resolution == "millisecond"), line
 
 
 @pytest.mark.parametrize("resolution", RESOLUTIONS)
