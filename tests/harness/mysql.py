@@ -15,7 +15,7 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
-from . import conda, debs
+from . import conda, debs, kernel
 from .mysql_client import Client
 from .relay import RelayedSocket
 from .util import command, free_port, wait_until
@@ -149,6 +149,7 @@ class Server:
         # A trial connection would show up among the events.
         wait_until(lambda: self.process.poll() is not None or "ready for connections" in log.read_text())
         assert self.process.poll() is None, log.read_text()
+        self._listeners = kernel.sockets(self.process.pid)
         return self
 
     def stop(self, how=signal.SIGTERM):
@@ -197,9 +198,12 @@ class Server:
         return client
 
     def sql(self, *statements):
-        """Runs statements from the test's own process, and returns the rows of the last."""
+        """Runs statements from the test's own process, and returns the rows of the last once the server
+        has hung up."""
         with self.connect("unix") as client:
-            return [client.query(statement, check=True) for statement in statements][-1].rows
+            rows = [client.query(statement, check=True) for statement in statements][-1].rows
+            hang_up(client)
+        return rows
 
     def shell(self, transport, script, *options):
         """Feeds a script to this flavour's own command-line client."""
@@ -241,10 +245,32 @@ class Server:
 
     # ---- The server's own account ----
 
+    def wait_for_hang_ups(self, still_open=0):
+        """Waits until the server has closed its end of the connections that clients have left. By then it is
+        done with their commands."""
+        wait_until(
+            lambda: len(kernel.sockets(self.process.pid) - self._listeners) <= still_open,
+            "the server to close its connections",
+            interval=0.002,
+        )
+
     def logged(self):
         """How often each command is in the general log so far: "Query", "Execute", "Close stmt" and so on."""
         text = (self.directory / "general.log").read_text(errors="replace")
         return collections.Counter(re.findall(r"^[^\t\n]*\t+ *\d+ ([A-Z][A-Za-z ]+)\t", text, re.MULTILINE))
+
+
+def hang_up(client):
+    """Quits, and waits until the server has closed its end."""
+    client.command("quit")
+    with contextlib.suppress(ConnectionResetError):
+        assert client.link.receive() == b""
+
+
+def catch_up(client):
+    """A client can have its reply before the server's write returns, which is when the command ends. The
+    answer to a ping shows that the server is past that. The ping itself may not have ended."""
+    client.command("ping")
 
 
 def status(client, pattern=r"Com\_%"):
@@ -261,8 +287,16 @@ def wait_for_tls_probes(sonde, count=1):
     )
 
 
-def eventually(check):
-    """Repeats a check until its assertions hold, for figures that trail the client's last call."""
+def expect(sonde, name, total, **labels):
+    """Scrapes once, since a scrape includes every event that finished before it. So the server must be done:
+    see catch_up(), hang_up() and Server.wait_for_hang_ups()."""
+    found = sonde.metrics().total(name, **labels)
+    assert found == total, f"{name} {labels} is {found}, not {total}"
+
+
+def after_a_sweep(check):
+    """Repeats a check until its assertions hold. It is only for what sonde finds out on a timer, such as a
+    socket that was closed unseen or a process that has gone, and never for a count of commands."""
 
     def holds():
         with contextlib.suppress(AssertionError):
@@ -273,11 +307,3 @@ def eventually(check):
         wait_until(holds, interval=0.05)
     except TimeoutError:
         check()
-
-
-def expect(sonde, name, total, **labels):
-    def check():
-        found = sonde.metrics().total(name, **labels)
-        assert found == total, f"{name} {labels} is {found}, not {total}"
-
-    eventually(check)

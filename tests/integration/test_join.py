@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.disks import MIB, LoopDisk, evict
-from harness.mysql import INFO, Server, eventually
+from harness.mysql import INFO, Server, catch_up
 from harness.nginx import Nginx
 from harness.sonde import Daemon, Trace
 
@@ -70,6 +70,8 @@ def scan_beside_point_selects(server):
             points.result()
         assert scanner.history[-1].rows == [(b"30000000",)]
         assert len(other.history) > 1
+        catch_up(scanner)
+        catch_up(other)
         return tid, read_bytes(server, tid) - before
 
 
@@ -125,13 +127,10 @@ def test_writeback_is_charged_after_the_statement_has_ended(cgroup, disk, server
             client.query("SELECT n FROM small WHERE n = 7")
         disk.sync()
         written = (disk / "data/shop/big.MYD").stat().st_size - size
-
-        def check():
-            statement = "INSERT INTO big SELECT seq + ?, REPEAT(?, ?) FROM seq_1_to_8000"
-            assert charged(sonde.metrics(), statement, op="write") == pytest.approx(written, rel=0.05)
-
-        eventually(check)
-        assert charged(sonde.metrics(), POINT) == 0
+        metrics = sonde.metrics()
+    statement = "INSERT INTO big SELECT seq + ?, REPEAT(?, ?) FROM seq_1_to_8000"
+    assert charged(metrics, statement, op="write") == pytest.approx(written, rel=0.05)
+    assert charged(metrics, POINT) == 0
 
 
 def test_the_join_can_be_turned_off_and_on_by_a_reload(cgroup, disk, server, tmp_path):

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from harness.mysql import COMMANDS, CONNECTIONS, TIMED, Server, expect
+from harness.mysql import COMMANDS, CONNECTIONS, TIMED, Server, expect, hang_up
 from harness.sonde import Daemon, Trace
 from harness.util import workload
 
@@ -95,8 +95,8 @@ def test_with_decode_tls_off_nothing_is_probed(cgroup, server):
         with server.connect("tls") as encrypted, server.connect("tcp") as plain:
             encrypted.query("DO 1")
             plain.query("SELECT 1")
-            expect(sonde, COMMANDS, 1, operation="SELECT")
+            hang_up(plain)
             metrics = sonde.metrics()
-        assert metrics.total(COMMANDS) == 1
+        assert metrics.by(COMMANDS, "command", "operation") == {("query", "SELECT"): 1, ("quit", "OTHER"): 1}
         assert metrics.by(CONNECTIONS, "transport", "decoded") == {("tls", "no"): 1, ("tcp", "yes"): 1}
         assert metrics.total("sonde_probe_set_targets", set="mysql") == 0

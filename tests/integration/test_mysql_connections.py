@@ -21,6 +21,8 @@ from harness.mysql import (
     TRANSPORTS,
     USER,
     Server,
+    after_a_sweep,
+    catch_up,
     expect,
     template,
     wait_for_tls_probes,
@@ -113,6 +115,7 @@ def test_a_thread_pool(cgroup):
         with Daemon(["mysql"], cgroup) as sonde:
             for transport in TRANSPORTS:
                 server.sysbench(transport, "--threads=16", "--events=100", "run", workload="oltp_read_only")
+            server.wait_for_hang_ups()
             expect(sonde, COMMANDS, (server.logged() - before)["Execute"], command="execute")
             assert sonde.metrics().lost("mysql") == {}
 
@@ -124,8 +127,9 @@ def test_a_replication_stream_gives_no_statement(cgroup):
             login = [f"-u{USER}", f"-p{PASSWORD}", f"--socket={server.socket}"]
             argv = server.client_command("mariadb-binlog", "--no-defaults", "-R", *login, "log.000001")
             assert subprocess.check_output(argv).count(b"INSERT INTO t") == 50
-            expect(sonde, FOLLOWED, 0)
+            server.wait_for_hang_ups()
             metrics = sonde.metrics()
+            after_a_sweep(lambda: expect(sonde, FOLLOWED, 0))
     assert metrics.total(COMMANDS, command="binlog_dump") == 1
     assert metrics.total(COMMANDS, operation="INSERT") == 0
 
@@ -212,8 +216,9 @@ def test_a_server_that_starts_later_is_probed_and_let_go(cgroup, flavour):
             wait_for_tls_probes(sonde)
             with server.connect("tls") as client:
                 client.query("DO 1")
+                catch_up(client)
             expect(sonde, COMMANDS, 1, command="query", unit="db.service")
-        expect(sonde, "sonde_probe_set_targets", 0, set="mysql")
+        after_a_sweep(lambda: expect(sonde, "sonde_probe_set_targets", 0, set="mysql"))
 
 
 def test_a_client_is_probed_once_it_speaks_mysql(cgroup):
@@ -243,6 +248,7 @@ def test_a_server_in_a_container_has_its_own_library_probed(cgroup, open_path):
             wait_for_tls_probes(sonde)
             with server.connect("tls") as client:
                 client.query("DO 1")
+                catch_up(client)
             expect(sonde, COMMANDS, 1, command="query", container_id=container.id)
 
 
@@ -257,6 +263,7 @@ def test_compressed_connections_are_counted_and_not_decoded(cgroup, server, opti
     ) as sonde:
         for transport in TRANSPORTS:
             server.shell(transport, "SELECT 1; SELECT REPEAT('x', 100000); " * 20, option)
+            server.wait_for_hang_ups()
             expect(sonde, CONNECTIONS, 2, transport=transport, decoded="no")
         metrics = sonde.metrics()
         assert metrics.total(COMMANDS) == metrics.total(CONNECTIONS, decoded="yes") == 0
@@ -273,7 +280,7 @@ def test_tls_through_a_library_that_cannot_be_probed_is_counted(cgroup):
         client.send_signal(signal.SIGALRM)
         read_until(client.stdout, b"- Description: (TLS")
         client.kill()
-        expect(sonde, CONNECTIONS, 1, transport="tls", decoded="no")
+        after_a_sweep(lambda: expect(sonde, CONNECTIONS, 1, transport="tls", decoded="no"))
         assert sonde.metrics().total(COMMANDS) == 0
 
 

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from harness.cgroup import Cgroup
-from harness.mysql import COMMANDS, CONNECTIONS, FLAVOURS, INFO, TIMED, TRANSPORTS, Server, eventually, status
+from harness.mysql import COMMANDS, CONNECTIONS, FLAVOURS, INFO, TIMED, TRANSPORTS, Server, status
 from harness.sonde import Daemon
 
 LOG_NAMES = {
@@ -53,24 +53,23 @@ class Setup:
         logged, before = self.server.logged(), self.sonde.metrics()
         yield before
 
-        def commands_agree():
-            log = self.server.logged() - logged
-            assert log["Connect"] == log["Quit"] == connections
-            for side in ("server", "client"):
-                counted = self.growth(before, COMMANDS, "command", side=side)
-                del counted["ping"]
-                if self.server.flavour == "mysql":
-                    # Its log lacks what it could not parse, such as its own client's `select $$`, or prepare.
-                    log = self.server.logged() - logged
-                    log["Query"] += self.growth(before, COMMANDS, "side", result=1064)[side]
-                    log["Prepare"] += self.growth(before, COMMANDS, "side", result=1295)[side]
-                assert counted == +collections.Counter({ours: log[name] for name, ours in LOG_NAMES.items()})
-                timed = self.growth(before, TIMED, "side")
-                assert timed[side] == log["Query"] + log["Execute"]
-                seen = self.growth(before, CONNECTIONS, "transport", "decoded", side=side)
-                assert seen == {(transport, "yes"): connections}
+        self.server.wait_for_hang_ups(still_open=1)
+        log = self.server.logged() - logged
+        assert log["Connect"] == log["Quit"] == connections
+        for side in ("server", "client"):
+            counted = self.growth(before, COMMANDS, "command", side=side)
+            del counted["ping"]
+            if self.server.flavour == "mysql":
+                # Its log lacks what it could not parse, such as its own client's `select $$`, or prepare.
+                log = self.server.logged() - logged
+                log["Query"] += self.growth(before, COMMANDS, "side", result=1064)[side]
+                log["Prepare"] += self.growth(before, COMMANDS, "side", result=1295)[side]
+            assert counted == +collections.Counter({ours: log[name] for name, ours in LOG_NAMES.items()})
+            timed = self.growth(before, TIMED, "side")
+            assert timed[side] == log["Query"] + log["Execute"]
+            seen = self.growth(before, CONNECTIONS, "transport", "decoded", side=side)
+            assert seen == {(transport, "yes"): connections}
 
-        eventually(commands_agree)
         counters = status(self.admin) - counters
         for side in ("server", "client"):
             counted = self.growth(before, COMMANDS, "command", "operation", side=side)

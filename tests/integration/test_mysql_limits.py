@@ -16,7 +16,8 @@ from harness.mysql import (
     TIMED,
     TRANSPORTS,
     Server,
-    eventually,
+    after_a_sweep,
+    catch_up,
     expect,
     status,
 )
@@ -41,7 +42,8 @@ def test_a_flood_of_digests_spares_the_heavy_and_admits_a_newcomer(cgroup, serve
             client.query(f"SELECT 1 AS one_off_{n}")
             if n > 1000 and n % 100 == 0:
                 client.query("SELECT SLEEP(0.05) AS newcomer")
-        expect(sonde, COMMANDS, len(client.history), command="query")
+        catch_up(client)
+        expect(sonde, COMMANDS, len(client.history) - 1, command="query")
         metrics = sonde.metrics()
 
     digests = {sample.labels["statement"]: sample.labels["digest"] for sample in metrics.find(INFO)}
@@ -71,10 +73,13 @@ def test_the_cache_of_prepared_statements_is_bounded_and_cleared(cgroup, server)
             statements = [client.prepare(f"SELECT 1 AS a{n}") for n in range(15)]
             for statement in statements:
                 client.execute(statement)
+            catch_up(client)
             expect(sonde, TIMED, 15)
             expect(sonde, TIMED, 5, digest="unknown")
             client.on_statement("close", statements[-1])
+            catch_up(client)
             expect(sonde, held, 9)
+        server.wait_for_hang_ups()
         expect(sonde, held, 0)
 
 
@@ -86,6 +91,7 @@ def test_ten_thousand_short_connections_leave_nothing(cgroup, server):
             if n % 2:
                 client.command("quit")
             client.link.close()
+        server.wait_for_hang_ups()
 
     def settled():
         assert kernel.hash_entries(sonde.pid) == empty
@@ -97,13 +103,13 @@ def test_ten_thousand_short_connections_leave_nothing(cgroup, server):
         empty = kernel.hash_entries(sonde.pid)
         assert "mysql_connectio" in empty
         churn(500)
-        eventually(settled)
+        after_a_sweep(settled)
         before = anonymous_bytes(sonde.pid)
         churn(10_000)
-        eventually(settled)
         metrics = sonde.metrics()
+        after_a_sweep(settled)
         assert metrics.total(COMMANDS, command="prepare") == metrics.total(CONNECTIONS) == 10_500
-        assert metrics.lost("mysql") == {}
+        assert sonde.metrics().lost("mysql") == {}
         # A sanitizer holds on to freed memory, and looks for leaks itself.
         assert anonymous_bytes(sonde.pid) - before < 512 << 10 or "sanitize" in str(SONDE)
 
@@ -121,15 +127,17 @@ def test_a_full_connection_table_is_counted_and_recovers(cgroup, server):
         clients = [server.connect("tcp") for _ in range(5)]
         for client in clients:
             client.query("DO 1", check=True)
+            catch_up(client)
         expect(sonde, COMMANDS, 3, operation="DO")
         assert sonde.metrics().lost("mysql")["map_full"] >= 2
 
         for client in clients[:3]:
             client.link.close()
-        expect(sonde, FOLLOWED, 0)
+        after_a_sweep(lambda: expect(sonde, FOLLOWED, 0))
         for client in clients[3:]:
             with client:
                 client.query("SELECT 1")
+        server.wait_for_hang_ups()
         expect(sonde, COMMANDS, 2, operation="SELECT")
 
 
@@ -146,6 +154,7 @@ def test_a_full_ring_is_counted_and_mislabels_nothing(cgroup, server):
         assert metrics.total(COMMANDS, operation="SELECT", result="ok") == 0
         assert 0 < 2000 - metrics.total(COMMANDS, command="query") <= metrics.lost("mysql")["ring_full"]
         client.query("COMMIT")
+        catch_up(client)
         expect(sonde, COMMANDS, 1, operation="COMMIT")
 
 
@@ -165,7 +174,7 @@ def test_a_server_killed_in_mid_command(cgroup, server, transport):
             client.pipeline(sent=kill_once_it_runs),
         ):
             client.query("SELECT SLEEP(60)")
-        expect(sonde, FOLLOWED, 0)
+        after_a_sweep(lambda: expect(sonde, FOLLOWED, 0))
         assert sonde.metrics().lost("mysql") == {"unmatched": 2}
         assert sonde.metrics().total(COMMANDS, command="query") == 0
 

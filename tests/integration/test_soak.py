@@ -6,6 +6,7 @@ Here it runs for a few rounds. For the real soak, give it time:
 """
 
 import contextlib
+import functools
 import os
 import signal
 import time
@@ -22,6 +23,9 @@ ROUNDS_MIN = 6
 # No tracepoint tells when a file is clean, so io keeps entries until their room is needed. Tables this small
 # are full early in a long run, and the rest of it shows that eviction costs no count.
 SMALL_TABLES = {"io.tracked_origins": 256, "io.tracked_files": 64, "io.tracked_ranges": 256}
+KEPT_UNTIL_FULL = {"io_origins", "io_files", "io_ranges"}
+# io keeps the entries of finished I/Os for reuse, in up to an eighth of their table.
+TRACKED_BIOS = 256
 
 
 class Machine:
@@ -54,6 +58,8 @@ class Machine:
                 with self.server.connect() as client:
                     client.query(f"SELECT {number}", check=True)
             diskload.finish(writer, requests)
+        self.site.wait_for_hang_ups()
+        self.server.wait_for_hang_ups(still_open=1)
         self.disk.sync()
         (self.disk / "file").unlink()
         self.made.update(opens=10_000, io=8 * MIB)
@@ -87,11 +93,22 @@ def footprint(sonde):
     }
 
 
+def assert_no_entry_leaked(sonde, earlier, server):
+    """Between rounds nothing is under way, so a map may not have gained a single entry."""
+    allowed = earlier | {
+        "io_flights": TRACKED_BIOS // 8,
+        "sonde_contexts": len(os.listdir(f"/proc/{server.process.pid}/task")),
+    }
+    assert allowed.keys() == earlier.keys() > KEPT_UNTIL_FULL, "a map that is named here has gone"
+    entries = kernel.hash_entries(sonde.pid)
+    assert {name for name, count in entries.items() if count > allowed[name]} <= KEPT_UNTIL_FULL, entries
+
+
 def test_counts_stay_exact_and_the_footprint_flat_under_churn(machine, cgroup, tmp_path):
     """One daemon is reloaded with its sets untouched, and must miss nothing. The other restarts them all."""
     ini = tmp_path / "sonde.ini"
     ini.touch()
-    settings = SMALL_TABLES | {"io.devices": machine.disk.name}
+    settings = SMALL_TABLES | {"io.tracked_bios": TRACKED_BIOS, "io.devices": machine.disk.name}
     with Daemon(SETS, cgroup, settings) as steady, Daemon(SETS, cgroup, settings, file=ini) as restarted:
 
         def reload_both():
@@ -101,10 +118,13 @@ def test_counts_stay_exact_and_the_footprint_flat_under_churn(machine, cgroup, t
         started, number, early = time.monotonic(), 0, None
         while number < ROUNDS_MIN or number % 2 or time.monotonic() - started < SECONDS:
             machine.round(number, reload_both)
-            mysql.eventually(lambda: machine.check(steady))
+            machine.check(steady)
             number += 1
             if not early and number >= 4 and number % 2 == 0 and time.monotonic() - started > SECONDS / 4:
                 early = [footprint(steady), footprint(restarted)]
+        for sonde, before in zip((steady, restarted), early, strict=True):
+            check = functools.partial(assert_no_entry_leaked, sonde, before["map entries"], machine.server)
+            mysql.after_a_sweep(check)
         late = [footprint(steady), footprint(restarted)]
         lost = {name: steady.metrics().lost(name) for name in SETS}
         print(f"\n{number} rounds, {dict(machine.made)}\nearly: {early}\nlate: {late}\nlost: {lost}")
@@ -112,7 +132,6 @@ def test_counts_stay_exact_and_the_footprint_flat_under_churn(machine, cgroup, t
     for before, after in zip(early, late, strict=True):
         assert after["resident"] - before["resident"] < 2 * MIB or steady.sanitized
         assert after["descriptors"] <= before["descriptors"] + 2
-        assert sum(after["map entries"].values()) < sum(before["map entries"].values()) + 500
 
 
 def test_a_flood_in_one_set_costs_the_others_nothing(machine, cgroup, stage):
@@ -121,6 +140,6 @@ def test_a_flood_in_one_set_costs_the_others_nothing(machine, cgroup, stage):
         flood.start(10**9)
         machine.round(0, lambda: None)
         flood.process.send_signal(signal.SIGKILL)
-        mysql.eventually(lambda: machine.check(sonde, set(SETS) - {"opens"}))
+        machine.check(sonde, set(SETS) - {"opens"})
         losers = {name for name in SETS if set(sonde.metrics().lost(name)) - {"skipped"}}
     assert losers == {"opens"}

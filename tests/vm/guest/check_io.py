@@ -1,6 +1,7 @@
 """The io set on a guest's kernel: modules that load after sonde, stacked devices, errors and swap."""
 
 import contextlib
+import math
 import os
 from mmap import PAGESIZE
 from pathlib import Path
@@ -24,6 +25,8 @@ from harness.sonde import Daemon, Trace
 from harness.util import command, wait_until
 
 LVM_OPTIONS = ["--config", "activation{udev_sync=0 udev_rules=0 monitoring=0} backup{archive=0 backup=0}"]
+# The largest call that is made here on a stacked device, and so the largest bio.
+LARGEST_BIO = 4 * MIB
 
 
 @pytest.fixture(scope="module")
@@ -53,18 +56,20 @@ def as_diskstats(sonde, bottom, *above):
     """Checks each layer's bytes over the block against the kernel's count for the bottom one.
 
     Its count for the others is not always right: 5.10 counts twice a write that comes with a flush. With full
-    preemption it may skip a completion.
+    preemption it may skip a completion, which loses the bytes of one request or bio on one layer.
     """
     first, [before] = snapshot(sonde, bottom)
     yield
     last, [after] = snapshot(sonde, bottom)
-    skipped = last.lost("io").get("skipped") != first.lost("io").get("skipped")
+    skipped = last.lost("io").get("skipped", 0) - first.lost("io").get("skipped", 0)
+    largest_request = int(Path("/sys/block", bottom.name, "queue/max_sectors_kb").read_text()) * KIB
     for disk in (bottom, *above):
         ours, theirs = counted(last, disk) - counted(first, disk), after - before
-        expected = (theirs.read_bytes, theirs.write_bytes)
-        assert (ours.read_bytes, ours.write_bytes) == (
-            pytest.approx(expected, rel=0.5) if skipped else expected
-        )
+        for missing in (theirs.read_bytes - ours.read_bytes, theirs.write_bytes - ours.write_bytes):
+            # The fewest skips that could have lost so much. None explains two losses.
+            needed = math.ceil(missing / (largest_request if disk is bottom else LARGEST_BIO))
+            assert missing >= 0 and needed <= skipped, (disk.name, ours, theirs)
+            skipped -= needed
 
 
 def load_module(sonde, name):

@@ -17,34 +17,43 @@ def test_counts_on_both_sides_of_every_transport(cgroup):
     with mysql.Server("mariadb", cgroup, *options, client_cgroup=cgroup) as server:
         settings = {"mysql.side": "both", "mysql.tls_libraries": server.tls_libraries}
         with Daemon(["mysql"], cgroup, settings) as sonde:
-            history = []
             for transport, calls, style in (
                 ("tcp", ("sendmsg", "readv"), 0),
                 ("unix", ("writev", "peek"), MODERN),
                 ("tls", ("send", "recv"), MODERN),
             ):
+                before = sonde.metrics()
                 with server.connect(transport, relayed=True, calls=calls, capabilities=style) as client:
                     statement = client.prepare("SELECT seq FROM seq_1_to_2000 WHERE seq < ?")
                     for limit in (1, 10, 2000):
                         client.execute(statement, limit)
                         client.query(f"SELECT 'secret', {limit}; DO 1")
                     client.query("SELECT * FROM missing")
-                history += client.history
-            made = collections.Counter((reply.command, str(reply.error_code or "ok")) for reply in history)
-            mysql.eventually(lambda: check(sonde.metrics(), made))
+                server.wait_for_hang_ups()
+                check(before, sonde.metrics(), client.history)
+            assert {sample.labels["statement"] for sample in sonde.metrics().find(mysql.INFO)} == {
+                "SELECT seq FROM seq_1_to_2000 WHERE seq < ?",
+                "SELECT ?, ?; DO ?",
+                "SELECT * FROM missing",
+                "unknown",
+                "__overflow__",
+            }
 
 
-def check(metrics, made):
-    # A preemptible kernel skips a program that is already running on the CPU, for any syscall.
-    exact = "skipped" not in metrics.lost("mysql")
-    assert metrics.lost("mysql") == {} or not exact
+def check(before, after, history):
+    """A preemptible kernel skips a program that is already running on the CPU. A skip while this connection
+    lived explains one missing command, on one side, and nothing else."""
+    made = collections.Counter((reply.command, str(reply.error_code or "ok")) for reply in history)
+    lost = collections.Counter(after.lost("mysql")) - collections.Counter(before.lost("mysql"))
+    missing = 0
     for side in ("server", "client"):
-        counted = metrics.by(mysql.COMMANDS, "command", "result", side=side)
-        assert counted == made if exact else counted.total() > 0 and counted <= made
-    assert {sample.labels["statement"] for sample in metrics.find(mysql.INFO)} == {
-        "SELECT seq FROM seq_1_to_2000 WHERE seq < ?",
-        "SELECT ?, ?; DO ?",
-        "SELECT * FROM missing",
-        "unknown",
-        "__overflow__",
-    }
+        earlier, later = (
+            scrape.by(mysql.COMMANDS, "command", "result", side=side) for scrape in (before, after)
+        )
+        assert later - earlier <= made, (side, lost)
+        missing += (made - (later - earlier)).total()
+    print(f"{missing} commands are missing, and the losses are {dict(lost)}")
+    assert missing <= lost["skipped"]
+    # A command whose reply was skipped is given up, and counted as that too.
+    assert lost.keys() <= {"skipped", "unmatched"}
+    assert lost["unmatched"] <= missing
