@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 enum {
-	KEYWORD_RESERVED = 1 << 0, /* a name only in backticks; a sign after it belongs to the number */
+	KEYWORD_RESERVED = 1 << 0, /* a name only in quotes; a sign after it belongs to the number */
 	KEYWORD_FUNCTION = 1 << 1, /* a keyword only before "(" */
 	KEYWORD_OPERAND = 1 << 2,  /* reserved, yet it stands for a value */
 };
@@ -13,13 +13,12 @@ enum {
 /* The few that change how the text around them is read. */
 enum keyword_role {
 	ROLE_NONE,
-	ROLE_BY,
 	ROLE_CONSTANT, /* NULL, TRUE, FALSE */
 	ROLE_DEFAULT,
-	ROLE_DUPLICATE,
-	ROLE_IDENTIFIED,
-	ROLE_IN,
+	ROLE_ENDS_ROWS,	     /* if a word follows it, VALUES is a function in the rest of the statement */
 	ROLE_KEEPS_CONSTANT, /* IS NULL and NOT NULL are syntax, not values */
+	ROLE_LIST,	     /* IN: in the list that follows, equal neighbours are written once */
+	ROLE_PASSWORD,	     /* the dialect is asked whether a password without quotes follows */
 	ROLE_ROW,
 	ROLE_START,
 	ROLE_SUBQUERY,
@@ -35,5 +34,8 @@ struct sql_keyword {
 	uint8_t operation; /* enum sql_operation, of a statement that starts with it */
 };
 
+/* For each letter, NULL or the keywords that start with it and then one with no name. See keyword_list.h. */
+typedef const struct sql_keyword *sql_keyword_list['Z' - 'A' + 1];
+
 /* Ignores case. Returns NULL for any other word. */
-const struct sql_keyword *sql_keyword_find(const uint8_t *word, size_t length);
+const struct sql_keyword *sql_keyword_find(const sql_keyword_list *list, const uint8_t *word, size_t length);

@@ -1,27 +1,33 @@
-/* Splits SQL into tokens as MySQL and MariaDB do, and skips space and comments. */
+/* Tokens, and the state of a scan that splits SQL into them and skips space and comments. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
+#include <strings.h>
 
 /*
- * Where a string ends depends on the session's sql_mode and character set, which the wire does not reliably
- * tell. A reading is one guess at both; zero is the servers' default.
+ * Where a string ends depends on the session's settings and character set, which the wire does not reliably
+ * tell. A reading is one guess at both, as a set of flags; zero is the server's default.
  */
 enum {
-	READING_NO_BACKSLASH_ESCAPES = 1 << 0,
-	READING_ANSI_QUOTES = 1 << 1,
-	READING_GBK = 1 << 2, /* and Big5 and GB18030: a character's second byte may be "\" or "`" */
-	READING_SJIS = 1 << 3,
+	READING_GBK = 1 << 0, /* and Big5 and GB18030: a character's second byte may look like "\" */
+	READING_SJIS = 1 << 1,
+	READING_TWO_BYTES = READING_GBK | READING_SJIS,
+	READING_FIRST_OWN = 1 << 2, /* this flag and the higher ones are the dialect's to define */
 };
 
 enum sql_token_kind {
 	TOKEN_END,
 	TOKEN_WORD,
-	TOKEN_QUOTED_NAME, /* with its backticks */
+	TOKEN_QUOTED_NAME, /* with its quotes */
 	TOKEN_LITERAL,	   /* a string, a number or a placeholder */
-	TOKEN_SYMBOL,
+	TOKEN_SYMBOL,	   /* an operator, or one of ( ) , . ; */
+	/* These are for the dialects that have them. */
+	TOKEN_SIGIL,   /* starts a name, as in @total */
+	TOKEN_CAST,    /* joins a value to a name, as in a::text */
+	TOKEN_BRACKET, /* [ or ], of an array or a subscript */
 };
 
 /* Small enough to travel in registers. */
@@ -31,11 +37,14 @@ struct sql_token {
 	enum sql_token_kind kind;
 };
 
+struct sql_dialect;
+
 struct sql_lexer {
+	const struct sql_dialect *dialect;
 	const uint8_t *start, *at, *end;
 	unsigned reading;
 	bool truncated;
-	bool in_versioned_comment;
+	uint8_t state; /* the dialect's own; it starts as zero */
 	/*
 	 * Set when the text cannot be valid in this reading. What looked like words may then be the inside of
 	 * a string, and only the text before this point can be trusted.
@@ -43,21 +52,34 @@ struct sql_lexer {
 	const uint8_t *trusted_end;
 };
 
-struct sql_lexer sql_lexer_start(const char *text, size_t length, bool truncated, unsigned reading);
+static inline struct sql_lexer sql_lexer_start(const struct sql_dialect *dialect, const char *text,
+					       size_t length, bool truncated, unsigned reading)
+{
+	const uint8_t *start = (const uint8_t *)text;
 
-/* Of truncated text, a last token that may be incomplete is dropped unless it is a literal. */
-struct sql_token sql_lexer_next(struct sql_lexer *lexer);
+	return (struct sql_lexer){
+		.dialect = dialect,
+		.start = start,
+		.at = start,
+		.end = start + length,
+		.reading = reading,
+		.truncated = truncated,
+	};
+}
 
-/* The READING_ flags that could change how this text is split. Nearly always none. */
-unsigned sql_doubts(const char *text, size_t length);
+/* Ignores case. */
+static inline bool sql_token_is(struct sql_token token, const char *word)
+{
+	return token.length == strlen(word) &&
+	       strncasecmp((const char *)token.start, word, token.length) == 0;
+}
 
 enum sql_byte_class {
 	SQL_SYMBOL,
 	SQL_SPACE,
-	SQL_QUOTE,
-	SQL_BACKTICK,
+	SQL_QUOTE, /* single or double */
 	SQL_DIGIT,
-	SQL_LETTER,
+	SQL_LETTER, /* or "_", "$" or a byte beyond ASCII */
 };
 
 extern const uint8_t sql_byte_classes[256];

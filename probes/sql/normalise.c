@@ -12,18 +12,6 @@
 
 #include "probes/sql/shape.h"
 
-static const unsigned readings[] = {
-	0,
-	READING_NO_BACKSLASH_ESCAPES,
-	READING_ANSI_QUOTES,
-	READING_GBK,
-	READING_GBK | READING_NO_BACKSLASH_ESCAPES,
-	READING_GBK | READING_ANSI_QUOTES,
-	READING_SJIS,
-	READING_SJIS | READING_NO_BACKSLASH_ESCAPES,
-	READING_SJIS | READING_ANSI_QUOTES,
-};
-
 /* Shortens the shape to the whole words that it shares with the one in `scratch`. True if they differ. */
 static bool keep_agreed(struct sql_shape *shape, size_t other_length)
 {
@@ -40,22 +28,32 @@ static bool keep_agreed(struct sql_shape *shape, size_t other_length)
 	return true;
 }
 
-/* Returns false if the text is valid in no reading, with the length that all of them trust in *trusted. */
-static bool read_every_way(struct sql_shape *shape, const char *text, size_t length, bool truncated,
-			   size_t *trusted)
+/* Returns the next of the readings at `*cursor` that only has flags which are in doubt, or 0. */
+static unsigned next_reading(const unsigned **cursor, unsigned doubts)
 {
-	unsigned doubts = sql_doubts(text, length);
+	while (doubts && **cursor) {
+		unsigned reading = *(*cursor)++;
+
+		if (!(reading & ~doubts))
+			return reading;
+	}
+	return 0;
+}
+
+/* Returns false if the text is valid in no reading, with the length that all of them trust in *trusted. */
+static bool read_every_way(const struct sql_dialect *dialect, struct sql_shape *shape, const char *text,
+			   size_t length, bool truncated, size_t *trusted)
+{
+	const unsigned *others = dialect->other_readings;
+	unsigned doubts = dialect->doubts(text, length), reading = 0;
 	bool found = false, disagreed = false;
 
 	*trusted = length;
-	for (size_t i = 0; i < sizeof(readings) / sizeof(readings[0]) && (i == 0 || doubts); i++) {
-		struct sql_lexer lexer = sql_lexer_start(text, length, truncated, readings[i]);
+	do {
+		struct sql_lexer lexer = sql_lexer_start(dialect, text, length, truncated, reading);
 		enum sql_operation operation;
-		size_t written;
+		size_t written = sql_write_shape(&lexer, found ? shape->scratch : shape->text, &operation);
 
-		if (readings[i] & ~doubts)
-			continue;
-		written = sql_write_shape(&lexer, found ? shape->scratch : shape->text, &operation);
 		if (lexer.trusted_end) {
 			if ((size_t)(lexer.trusted_end - lexer.start) < *trusted)
 				*trusted = lexer.trusted_end - lexer.start;
@@ -66,13 +64,14 @@ static bool read_every_way(struct sql_shape *shape, const char *text, size_t len
 			shape->operation = operation;
 			found = true;
 		}
-	}
+	} while ((reading = next_reading(&others, doubts)));
 	if (disagreed)
 		shape->length = stpcpy(shape->text + shape->length, SQL_CUT_MARK) - shape->text;
 	return found;
 }
 
-void sql_normalise(struct sql_shape *shape, const char *text, size_t length, bool truncated)
+void sql_normalise(const struct sql_dialect *dialect, struct sql_shape *shape, const char *text,
+		   size_t length, bool truncated)
 {
 	size_t trusted;
 
@@ -80,8 +79,8 @@ void sql_normalise(struct sql_shape *shape, const char *text, size_t length, boo
 		length = SQL_TEXT_MAX;
 		truncated = true;
 	}
-	if (!read_every_way(shape, text, length, truncated, &trusted)) {
-		struct sql_lexer lexer = sql_lexer_start(text, trusted, true, 0);
+	if (!read_every_way(dialect, shape, text, length, truncated, &trusted)) {
+		struct sql_lexer lexer = sql_lexer_start(dialect, text, trusted, true, 0);
 
 		shape->length = sql_write_shape(&lexer, shape->text, &shape->operation);
 	}

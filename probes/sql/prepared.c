@@ -13,7 +13,7 @@
 struct shared {
 	struct table_entry entry;
 	size_t users;
-	struct mysql_statement statement;
+	struct sql_statement statement;
 	char text[];
 };
 
@@ -30,7 +30,7 @@ struct prepared_cache {
 	uint64_t evictions;
 };
 
-static struct shared *share(struct prepared_cache *cache, const struct mysql_statement *statement)
+static struct shared *share(struct prepared_cache *cache, const struct sql_statement *statement)
 {
 	struct table_key key = { XXH3_64bits_withSeed(statement->text, statement->length,
 						      statement->digest + statement->truncated) };
@@ -82,13 +82,13 @@ void prepared_cache_free(struct prepared_cache *cache)
 	free(cache);
 }
 
-static struct table_key key_of(const struct prepared_list *list, uint32_t id)
+static struct table_key key_of(const struct prepared_list *list, uint64_t id)
 {
 	return TABLE_KEY((uintptr_t)list, id);
 }
 
-void prepared_put(struct prepared_cache *cache, struct prepared_list *list, uint32_t id,
-		  const struct mysql_statement *statement)
+void prepared_put(struct prepared_cache *cache, struct prepared_list *list, uint64_t id,
+		  const struct sql_statement *statement)
 {
 	struct shared *shared = share(cache, statement);
 	struct prepared *prepared;
@@ -110,15 +110,15 @@ void prepared_put(struct prepared_cache *cache, struct prepared_list *list, uint
 		table_evict(&cache->statements);
 }
 
-const struct mysql_statement *prepared_get(struct prepared_cache *cache, struct prepared_list *list,
-					   uint32_t id)
+const struct sql_statement *prepared_get(struct prepared_cache *cache, struct prepared_list *list,
+					 uint64_t id)
 {
 	struct prepared *prepared = table_use(&cache->statements, key_of(list, id));
 
 	return prepared ? &prepared->shared->statement : NULL;
 }
 
-void prepared_remove(struct prepared_cache *cache, struct prepared_list *list, uint32_t id)
+void prepared_remove(struct prepared_cache *cache, struct prepared_list *list, uint64_t id)
 {
 	table_remove(&cache->statements, table_find(&cache->statements, key_of(list, id)));
 }

@@ -8,18 +8,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "probes/sql/operation.h"
+#include "probes/sql/statement.h"
 
 #define PREPARED_TEXT_BYTES_MAX (4U << 20)
-
-struct mysql_statement {
-	uint64_t digest;
-	enum sql_operation operation;
-	bool truncated;
-	bool has_password;
-	const char *text; /* what is shown: the shape, or with --raw the text as it was sent */
-	size_t length;
-};
 
 struct prepared_cache;
 
@@ -32,13 +23,16 @@ struct prepared_cache *prepared_cache_new(size_t capacity);
 /* Every list must have been cleared. */
 void prepared_cache_free(struct prepared_cache *cache);
 
-/* Copies the statement. If memory runs out it is simply not known later. */
-void prepared_put(struct prepared_cache *cache, struct prepared_list *list, uint32_t id,
-		  const struct mysql_statement *statement);
+/*
+ * `id` is the number that the protocol gives the statement, or a hash of its name. Copies the statement. If
+ * memory runs out it is simply not known later.
+ */
+void prepared_put(struct prepared_cache *cache, struct prepared_list *list, uint64_t id,
+		  const struct sql_statement *statement);
 /* NULL if it is not known. Valid until the cache next changes. */
-const struct mysql_statement *prepared_get(struct prepared_cache *cache, struct prepared_list *list,
-					   uint32_t id);
-void prepared_remove(struct prepared_cache *cache, struct prepared_list *list, uint32_t id);
+const struct sql_statement *prepared_get(struct prepared_cache *cache, struct prepared_list *list,
+					 uint64_t id);
+void prepared_remove(struct prepared_cache *cache, struct prepared_list *list, uint64_t id);
 void prepared_clear(struct prepared_cache *cache, struct prepared_list *list);
 
 size_t prepared_count(const struct prepared_cache *cache);

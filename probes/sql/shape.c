@@ -1,9 +1,6 @@
 #include "probes/sql/shape.h"
 
 #include <string.h>
-#include <strings.h>
-
-#include "probes/sql/keywords.h"
 
 /* Lists nested deeper than this are written out in full. */
 #define LIST_DEPTH_MAX 16
@@ -13,7 +10,7 @@
 /* What was written last. It decides the spacing, and whether "-" is a sign. */
 enum last {
 	LAST_OPENING, /* nothing yet, or "(" */
-	LAST_DOT,     /* or "@": what follows is a name, whatever it spells */
+	LAST_DOT,     /* or a sigil or a cast: what follows is a name, whatever it spells */
 	LAST_COMMA,
 	LAST_OPERATOR, /* or a reserved word */
 	LAST_NAME,
@@ -26,9 +23,11 @@ struct list {
 	size_t depth;
 	size_t previous, current; /* where these elements start; equal for the first */
 	bool is_row;
+	char closing;
 };
 
 struct writer {
+	const struct sql_dialect *dialect;
 	struct sql_lexer *lexer;
 	struct sql_token next;
 	char *out;
@@ -44,8 +43,8 @@ struct writer {
 	size_t depth;
 	struct list lists[LIST_DEPTH_MAX];
 	size_t list_count;
-	bool after_duplicate; /* in ON DUPLICATE KEY UPDATE, VALUES() is a function */
-	bool after_identified;
+	bool after_rows; /* VALUES() is now a function */
+	bool in_password_clause;
 	bool cut_in_rows;
 
 	enum sql_operation operation;
@@ -62,19 +61,13 @@ static struct sql_token take(struct writer *w)
 {
 	struct sql_token token = w->next;
 
-	w->next = sql_lexer_next(w->lexer);
+	w->next = w->dialect->next_token(w->lexer);
 	return token;
 }
 
 static bool is_symbol(struct sql_token token, uint8_t symbol)
 {
 	return token.kind == TOKEN_SYMBOL && token.start[0] == symbol;
-}
-
-static bool is_word(struct sql_token token, const char *word)
-{
-	return token.length == strlen(word) &&
-	       strncasecmp((const char *)token.start, word, token.length) == 0;
 }
 
 /* Makes room for a token, after a space if one is due, and returns where its bytes go. */
@@ -162,19 +155,25 @@ static bool stands_for_value(struct writer *w, const struct sql_keyword *keyword
 	return keyword->role == ROLE_DEFAULT && starts_element(w) && !is_symbol(w->next, '(');
 }
 
+static bool bare_password_follows(struct writer *w, const struct sql_keyword *keyword)
+{
+	return w->dialect->bare_password_follows(keyword, w->next, &w->in_password_clause) &&
+	       w->next.kind != TOKEN_LITERAL && w->next.kind != TOKEN_END;
+}
+
 static void write_keyword(struct writer *w, const struct sql_keyword *keyword, size_t length)
 {
 	enum keyword_role role = keyword->role;
 	enum last last = keyword->flags == KEYWORD_RESERVED ? LAST_OPERATOR : LAST_OPERAND;
 
-	if (role == ROLE_VALUES && w->after_duplicate)
+	if (role == ROLE_VALUES && w->after_rows)
 		role = ROLE_NONE;
 	else if (role == ROLE_ROW && w->role == ROLE_VALUES)
 		role = ROLE_VALUES;
-	else if (role == ROLE_IDENTIFIED)
-		w->after_identified = is_word(w->next, "BY") || is_word(w->next, "WITH");
-	else if (role == ROLE_DUPLICATE)
-		w->after_duplicate = w->next.kind == TOKEN_WORD;
+	else if (role == ROLE_PASSWORD)
+		w->stopped = bare_password_follows(w, keyword);
+	else if (role == ROLE_ENDS_ROWS)
+		w->after_rows = w->next.kind == TOKEN_WORD;
 	else if ((role == ROLE_SUBQUERY || role == ROLE_WITH) && current_list(w))
 		w->list_count--;
 
@@ -202,10 +201,26 @@ static void write_word(struct writer *w, const uint8_t *word, size_t length,
 
 static const struct sql_keyword *find_keyword(struct writer *w, const uint8_t *word, size_t length)
 {
-	return w->last == LAST_DOT ? NULL : sql_keyword_find(word, length);
+	return w->last == LAST_DOT ? NULL : sql_keyword_find(w->dialect->keywords, word, length);
 }
 
-/* Backticks stay only where the name needs them. */
+static void write_exact_name(struct writer *w, struct sql_token token)
+{
+	char *out = place(w, token.length, true, LAST_NAME);
+
+	for (size_t i = 0; i < token.length; i++)
+		out[i] = token.start[i] ?: ' ';
+}
+
+static bool has_upper_case(const uint8_t *name, size_t length)
+{
+	for (size_t i = 0; i < length; i++)
+		if (name[i] >= 'A' && name[i] <= 'Z')
+			return true;
+	return false;
+}
+
+/* Quotes stay only where the name needs them. */
 static void write_quoted_name(struct writer *w, struct sql_token token)
 {
 	const uint8_t *name = token.start + 1;
@@ -213,6 +228,10 @@ static void write_quoted_name(struct writer *w, struct sql_token token)
 	bool plain = length > 0 && !(name[0] >= '0' && name[0] <= '9');
 	const struct sql_keyword *keyword;
 
+	if (w->dialect->quoted_names_keep_case && has_upper_case(token.start, token.length)) {
+		write_exact_name(w, token);
+		return;
+	}
 	for (size_t i = 0; plain && i < length; i++)
 		plain = sql_is_word_byte(name[i]);
 	keyword = plain ? find_keyword(w, name, length) : NULL;
@@ -223,14 +242,14 @@ static void write_quoted_name(struct writer *w, struct sql_token token)
 		write_word(w, name, length, keyword);
 }
 
-static void write_opening(struct writer *w)
+static void write_opening(struct writer *w, const char pair[static 2], bool spaced)
 {
-	bool is_row = w->role == ROLE_VALUES, is_list = is_row || w->role == ROLE_IN || starts_element(w);
+	bool is_row = w->role == ROLE_VALUES, is_list = is_row || w->role == ROLE_LIST || starts_element(w);
 
-	*place(w, 1, w->last != LAST_NAME, LAST_OPENING) = '(';
+	*place(w, 1, spaced, LAST_OPENING) = pair[0];
 	w->depth++;
 	if (is_list && w->list_count < LIST_DEPTH_MAX)
-		w->lists[w->list_count++] = (struct list){ w->depth, w->length, w->length, is_row };
+		w->lists[w->list_count++] = (struct list){ w->depth, w->length, w->length, is_row, pair[1] };
 }
 
 /* The first row of VALUES stands for them all. */
@@ -240,7 +259,7 @@ static void skip_further_rows(struct writer *w)
 		size_t depth = 0;
 
 		take(w);
-		if (is_word(w->next, "ROW"))
+		if (sql_token_is(w->next, "ROW"))
 			take(w);
 		if (w->next.kind != TOKEN_END && !is_symbol(w->next, '(')) {
 			*place(w, 1, false, LAST_COMMA) = ',';
@@ -255,7 +274,7 @@ static void skip_further_rows(struct writer *w)
 	w->cut_in_rows = w->next.kind == TOKEN_END && w->depth == 0;
 }
 
-static void write_closing(struct writer *w)
+static void write_closing(struct writer *w, char closing)
 {
 	struct list *list = current_list(w);
 
@@ -263,7 +282,7 @@ static void write_closing(struct writer *w)
 		end_element(w, list);
 		w->list_count--;
 	}
-	*place(w, 1, false, LAST_OPERAND) = ')';
+	*place(w, 1, false, LAST_OPERAND) = closing;
 	w->depth -= w->depth > 0;
 	if (list && list->is_row)
 		skip_further_rows(w);
@@ -299,10 +318,10 @@ static void write_symbol(struct writer *w, struct sql_token token)
 {
 	switch (*token.start) {
 	case '(':
-		write_opening(w);
+		write_opening(w, "()", w->last != LAST_NAME);
 		break;
 	case ')':
-		write_closing(w);
+		write_closing(w, ')');
 		break;
 	case ',':
 		write_comma(w);
@@ -310,17 +329,26 @@ static void write_symbol(struct writer *w, struct sql_token token)
 	case '.':
 		*place(w, 1, false, LAST_DOT) = '.';
 		break;
-	case '@':
-		memcpy(place(w, token.length, w->last != LAST_LITERAL, LAST_DOT), token.start, token.length);
-		break;
 	case ';':
 		if (w->next.kind != TOKEN_END && !is_symbol(w->next, ';'))
 			*place(w, 1, false, LAST_OPERATOR) = ';';
-		w->after_duplicate = w->after_identified = false;
+		w->after_rows = w->in_password_clause = false;
 		break;
 	default:
 		write_operator(w, token);
 	}
+}
+
+static void write_special_symbol(struct writer *w, struct sql_token token)
+{
+	bool spaced = token.kind == TOKEN_SIGIL && w->last != LAST_LITERAL;
+
+	if (token.kind != TOKEN_BRACKET)
+		memcpy(place(w, token.length, spaced, LAST_DOT), token.start, token.length);
+	else if (*token.start == '[')
+		write_opening(w, "[]", w->last < LAST_NAME);
+	else
+		write_closing(w, ']');
 }
 
 /* Closes the list in which the text was cut, so that the shape does not depend on where in it that was. */
@@ -337,7 +365,7 @@ static void close_cut_list(struct writer *w)
 		write_literal(w);
 	else
 		return;
-	w->out[w->length++] = ')';
+	w->out[w->length++] = list->closing;
 	w->cut_in_rows = list->is_row && list->depth == 1;
 }
 
@@ -346,23 +374,18 @@ static bool has_room(const struct writer *w, struct sql_token token)
 	return w->length + (token.kind == TOKEN_LITERAL ? 1 : token.length) + RESERVE <= SQL_SHAPE_SIZE;
 }
 
-/* Forgetting the quotes in IDENTIFIED BY 'secret' is a common slip. */
-static bool is_bare_password(const struct writer *w, struct sql_token token)
-{
-	return w->after_identified && w->role == ROLE_BY && token.kind != TOKEN_LITERAL &&
-	       !is_word(token, "PASSWORD") && !is_word(token, "RANDOM");
-}
-
 size_t sql_write_shape(struct sql_lexer *lexer, char out[static SQL_SHAPE_SIZE],
 		       enum sql_operation *operation)
 {
-	struct writer w = { .lexer = lexer, .next = sql_lexer_next(lexer), .out = out };
+	struct writer w = {
+		.dialect = lexer->dialect, .lexer = lexer, .next = sql_lexer_next(lexer), .out = out
+	};
 
 	while (w.next.kind != TOKEN_END) {
 		struct sql_token token = take(&w);
 
 		/* The scan goes on, since the rest may yet prove this reading wrong. */
-		w.stopped |= !has_room(&w, token) || is_bare_password(&w, token);
+		w.stopped |= !has_room(&w, token);
 		if (w.stopped)
 			continue;
 
@@ -373,8 +396,10 @@ size_t sql_write_shape(struct sql_lexer *lexer, char out[static SQL_SHAPE_SIZE],
 			write_symbol(&w, token);
 		else if (token.kind == TOKEN_LITERAL)
 			write_literal(&w);
-		else
+		else if (token.kind == TOKEN_QUOTED_NAME)
 			write_quoted_name(&w, token);
+		else
+			write_special_symbol(&w, token);
 	}
 
 	if (lexer->truncated && w.list_count)

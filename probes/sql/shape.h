@@ -1,7 +1,7 @@
 /* Writes the shape of a statement in one reading. normalise.c chooses between the readings. */
 #pragma once
 
-#include "probes/sql/lexer.h"
+#include "probes/sql/dialect.h"
 #include "probes/sql/normalise.h"
 
 /* Ends a shape that does not show the whole statement. */

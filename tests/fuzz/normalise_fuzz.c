@@ -1,6 +1,7 @@
 /* Any bytes give a well-formed shape, and a valid statement built from them gives one with no literal. */
 #include <stdlib.h>
 
+#include "probes/sets/mysql/dialect.h"
 #include "probes/sql/redact.h"
 #include "tests/unit/sql_samples.h"
 
@@ -18,17 +19,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct sql_sample sample;
 
 	for (int truncated = 0; truncated <= 1; truncated++) {
-		sql_normalise(&shape, (const char *)data, size, truncated);
+		sql_normalise(&mysql_dialect, &shape, (const char *)data, size, truncated);
 		require(shape.length < SQL_SHAPE_SIZE && strlen(shape.text) == shape.length);
 		require(shape.operation < SQL_OP_COUNT);
-		if (sql_redact(&shape, (const char *)data, size, truncated))
+		if (sql_redact(&mysql_dialect, &shape, (const char *)data, size, truncated))
 			require(shape.length < SQL_SHAPE_SIZE && shape.text[shape.length] == '\0');
 	}
 
 	sql_sample_build(&sample, data, size);
-	sql_normalise(&shape, sample.text, sample.length, false);
+	sql_normalise(&mysql_dialect, &shape, sample.text, sample.length, false);
 	require(!sql_sample_leaked(shape.text));
-	sql_normalise(&shape, sample.text, size ? sample.length * data[size - 1] / 256 : 0, true);
+	sql_normalise(&mysql_dialect, &shape, sample.text, size ? sample.length * data[size - 1] / 256 : 0,
+		      true);
 	require(!sql_sample_leaked(shape.text));
 	return 0;
 }

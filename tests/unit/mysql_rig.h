@@ -120,7 +120,7 @@ static inline void framer_count_lost(enum framer_loss reason, __u32 commands)
 
 static inline void rig_on_command(void *user _unused_, const struct mysql_decoded *decoded)
 {
-	const struct mysql_statement *statement = decoded->statement;
+	const struct sql_statement *statement = decoded->statement;
 
 	if (!(rig.count & (rig.count + 1)))
 		rig.outcomes = reallocarray(rig.outcomes, 2 * rig.count + 1, sizeof(*rig.outcomes));

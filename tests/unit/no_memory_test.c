@@ -112,7 +112,7 @@ static size_t fill_prepared(void)
 
 	for (uint32_t id = 0; id < ENTRIES; id++)
 		prepared_put(cache, &list, id,
-			     &(struct mysql_statement){ .digest = id, .text = "x", .length = 1 });
+			     &(struct sql_statement){ .digest = id, .text = "x", .length = 1 });
 	for (uint32_t id = 0; id < ENTRIES; id++)
 		kept += prepared_get(cache, &list, id) != NULL;
 	prepared_clear(cache, &list);

@@ -8,6 +8,7 @@
 
 #include <cmocka.h>
 
+#include "probes/sets/mysql/dialect.h"
 #include "probes/sql/redact.h"
 #include "tests/unit/sql_samples.h"
 
@@ -24,7 +25,7 @@ static const char *normalise(const char *text, size_t length, bool truncated)
 {
 	char *copy = memcpy(malloc(length ?: 1), text, length);
 
-	sql_normalise(&shape, copy, length, truncated);
+	sql_normalise(&mysql_dialect, &shape, copy, length, truncated);
 	free(copy);
 	assert_int_equal(strlen(shape.text), shape.length);
 	return shape.text;
@@ -188,6 +189,7 @@ static void truncated_text_is_marked(void **state)
 		{ "select 123e", "SELECT ..." },
 		{ "select 123e+", "SELECT ? ..." },
 		{ "select a /* sec", "SELECT a ..." },
+		{ "select 'a', b /*!50000 , 'sec*/ret", "SELECT ?, b, ? ..." },
 		{ "select a, `na", "SELECT a, ..." },
 		{ "select a in (1, 2, -", "SELECT a IN (?) ..." },
 		{ "sel", "..." },
@@ -327,16 +329,16 @@ static void passwords_are_hidden_in_raw_text(void **state)
 	for (size_t i = 0; i < COUNT(examples); i++) {
 		size_t whole = strlen(examples[i].text);
 
-		assert_true(sql_redact(&shape, examples[i].text, whole, false));
+		assert_true(sql_redact(&mysql_dialect, &shape, examples[i].text, whole, false));
 		assert_string_equal(shape.text, examples[i].expected);
 		for (size_t length = 0; length < whole; length++)
-			if (sql_redact(&shape, examples[i].text, length, true))
+			if (sql_redact(&mysql_dialect, &shape, examples[i].text, length, true))
 				assert_null(strstr(shape.text, "pw"));
 			else
 				assert_null(memmem(examples[i].text, length, "pw", 2));
 	}
 	for (size_t i = 0; i < COUNT(harmless); i++)
-		assert_false(sql_redact(&shape, harmless[i], strlen(harmless[i]), false));
+		assert_false(sql_redact(&mysql_dialect, &shape, harmless[i], strlen(harmless[i]), false));
 }
 
 int main(void)

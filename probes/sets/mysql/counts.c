@@ -116,7 +116,7 @@ static void drop_digest(struct probe *probe, uint64_t digest)
 static const char *digest_label(struct probe *probe, const struct mysql_decoded *decoded,
 				uint64_t duration_ns, char label[static SQL_DIGEST_SIZE])
 {
-	const struct mysql_statement *statement = decoded->statement;
+	const struct sql_statement *statement = decoded->statement;
 	struct mysql_state *state = probe->state;
 	enum digest_verdict verdict;
 	uint64_t evicted;

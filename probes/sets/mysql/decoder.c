@@ -5,9 +5,7 @@
 
 #include "base/macros.h"
 #include "base/table.h"
-#include "base/text.h"
-#include "probes/sql/normalise.h"
-#include "probes/sql/redact.h"
+#include "probes/sets/mysql/dialect.h"
 
 /* Text that has come ahead of its command's outcome. */
 struct pending {
@@ -35,9 +33,7 @@ struct decoder {
 	struct prepared_cache *prepared;
 	size_t pending_bytes;
 	uint64_t texts_dropped;
-	struct mysql_statement statement;
-	struct sql_shape shape;
-	struct sql_shape second_shape; /* under `raw`, the text that is shown may be in the first */
+	struct sql_reader reader;
 };
 
 const char *mysql_command_name(uint8_t command)
@@ -117,6 +113,9 @@ struct decoder *decoder_new(const struct decoder_options *options)
 	if (!decoder)
 		return NULL;
 	decoder->options = *options;
+	decoder->reader.dialect = &mysql_dialect;
+	decoder->reader.max_shown = options->max_shown;
+	decoder->reader.raw = options->raw;
 	/* The kernel follows no more than this, so those that are evicted are those whose end was lost. */
 	decoder->connections = (struct table){
 		.max_entries = options->max_connections,
@@ -207,31 +206,6 @@ static const char *sent_text(struct connection *connection, const struct mysql_c
 	return is_whole(pending, command->serial, command->text_length) ? pending->text : NULL;
 }
 
-static const struct mysql_statement *sent_statement(struct decoder *decoder,
-						    const struct mysql_command *command, const char *text)
-{
-	struct mysql_statement *statement = &decoder->statement;
-	struct sql_shape *shape = &decoder->shape;
-	size_t length = command->text_length;
-
-	if (!text)
-		return NULL;
-	sql_normalise(shape, text, length, command->truncated);
-	*statement = (struct mysql_statement){
-		.digest = shape->digest,
-		.operation = shape->operation,
-		.truncated = command->truncated,
-	};
-	statement->has_password = decoder->options.raw && sql_redact(shape, text, length, command->truncated);
-	if (!decoder->options.raw || statement->has_password) {
-		text = shape->text;
-		length = shape->length;
-	}
-	statement->text = text;
-	statement->length = utf8_prefix(text, length, decoder->options.max_shown);
-	return statement;
-}
-
 /* False if it is MariaDB's "the one prepared last", and that is not known. */
 static bool named_id(const struct connection *connection, const struct mysql_command *command, uint32_t *ret)
 {
@@ -243,14 +217,19 @@ static bool named_id(const struct connection *connection, const struct mysql_com
 	return connection->has_last_prepared && command->serial == connection->next_serial;
 }
 
-static const struct mysql_statement *statement_of(struct decoder *decoder, struct connection *connection,
-						  const struct mysql_command_event *event, size_t size)
+static const struct sql_statement *statement_of(struct decoder *decoder, struct connection *connection,
+						const struct mysql_command_event *event, size_t size)
 {
 	const struct mysql_command *command = &event->command;
 	uint32_t id;
 
-	if (mysql_carries_text(command->command))
-		return sent_statement(decoder, command, sent_text(connection, event, size));
+	if (mysql_carries_text(command->command)) {
+		const char *text = sent_text(connection, event, size);
+
+		return text ? sql_read_statement(&decoder->reader, text, command->text_length,
+						 command->truncated)
+			    : NULL;
+	}
 	if (mysql_causes_io(command->command) && named_id(connection, command, &id))
 		return prepared_get(decoder->prepared, &connection->prepared, id);
 	return NULL;
@@ -396,16 +375,9 @@ bool decoder_feed(struct decoder *decoder, const void *data, size_t size)
 	return event->kind == MYSQL_COMMAND;
 }
 
-const char *decoder_shape(struct decoder *decoder, const struct mysql_statement *statement,
-			  size_t *ret_length)
+const char *decoder_shape(struct decoder *decoder, const struct sql_statement *statement, size_t *ret_length)
 {
-	if (!decoder->options.raw) {
-		*ret_length = statement->length;
-		return statement->text;
-	}
-	sql_normalise(&decoder->second_shape, statement->text, statement->length, statement->truncated);
-	*ret_length = decoder->second_shape.length;
-	return decoder->second_shape.text;
+	return sql_statement_shape(&decoder->reader, statement, ret_length);
 }
 
 void decoder_give_up_tls(struct decoder *decoder, pid_t pid)

@@ -24,8 +24,8 @@ struct mysql_decoded {
 	const struct mysql_connection *connection;
 	const struct task_id *task;
 	const struct mysql_command *command;
-	const struct mysql_statement *statement; /* NULL if it has none, or that is unknown */
-	const char *message;			 /* an error's text, or NULL */
+	const struct sql_statement *statement; /* NULL if it has none, or that is unknown */
+	const char *message;		       /* an error's text, or NULL */
 	size_t message_length;
 };
 
@@ -61,8 +61,7 @@ void decoder_free(struct decoder *decoder);
 bool decoder_feed(struct decoder *decoder, const void *event, size_t size);
 
 /* The statement without its literals, even under `raw`. Valid until the next call. */
-const char *decoder_shape(struct decoder *decoder, const struct mysql_statement *statement,
-			  size_t *ret_length);
+const char *decoder_shape(struct decoder *decoder, const struct sql_statement *statement, size_t *ret_length);
 
 /* The process's TLS cannot be probed, so its connections that wait for plain text will have none. */
 void decoder_give_up_tls(struct decoder *decoder, pid_t pid);

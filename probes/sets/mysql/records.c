@@ -70,7 +70,7 @@ static struct value summarise(struct buffer *out, const struct value *statement,
 
 void mysql_record_command(void *user, const struct mysql_decoded *decoded)
 {
-	const struct mysql_statement *statement = decoded->statement;
+	const struct sql_statement *statement = decoded->statement;
 	const struct mysql_command *command = decoded->command;
 	char digest_text[SQL_DIGEST_SIZE], peer[SOCKET_PEER_TEXT_SIZE];
 	const char *digest = digest_of(decoded, digest_text);
