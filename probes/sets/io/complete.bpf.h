@@ -321,7 +321,8 @@ int BPF_PROG(io_request_done, struct request *request, int status, __u32 bytes)
 	 */
 	if (!bio || !disk || (request->cmd_flags & REQ_OP_MASK) >= REQ_OP_DRIVER || !disk_followed(disk))
 		return 0;
-	if (request->rq_flags & config.flush_sequence && bytes && defer(key, bytes, status))
+	if (request->rq_flags & config.flush_sequence && bytes &&
+	    defer((__u64)BPF_CORE_READ(request, bio), bytes, status))
 		return 0;
 	slot = io_work_claim();
 	work = io_work_at(slot);
@@ -353,7 +354,7 @@ int io_bio_done(__u64 *ctx)
 {
 	struct bio *bio = (struct bio *)ctx[1];
 	struct gendisk *disk = bio_disk(bio);
-	__u64 key, parent = (__u64)bio->bi_private;
+	__u64 key;
 	bool stacked = disk_takes_bios(disk);
 	int status = bio->bi_status;
 	__u32 partition = 0;
@@ -378,7 +379,8 @@ int io_bio_done(__u64 *ctx)
 	work->left = 0;
 	/* A split is reported with the bio that it is chained to. */
 	if (!take_whole(slot, key, bio->bi_opf) &&
-	    !flight_holding(parent, (__u64)bio->bi_io_vec, work->disk, bio->bi_iter.bi_sector)) {
+	    !flight_holding(address_of(work, bio->bi_private), (__u64)bio->bi_io_vec, work->disk,
+			    bio->bi_iter.bi_sector)) {
 		work->left = bio->bi_iter.bi_size;
 		work->sector = bio->bi_iter.bi_sector;
 		work->event.header.op = classify(bio->bi_opf, work->left);

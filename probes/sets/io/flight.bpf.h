@@ -3,13 +3,7 @@
 
 #include "probes/sets/io/dirty.bpf.h"
 
-/* The flags of an io_flight. */
-#define FLIGHT_MIXED 1	  /* it writes folios that have different dirtiers or files */
-#define FLIGHT_COPY 2	  /* its pages are an encrypted copy of those folios */
-#define FLIGHT_ALIASED 4  /* it is also kept under its vectors, for its clones to find */
-#define FLIGHT_DEFERRED 8 /* its data is written, and a flush is still to come */
-
-/* By the address of the bio. */
+/* By flight_key() of the address of the bio. */
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, 1);
@@ -17,46 +11,7 @@ struct {
 	__type(value, struct io_flight);
 } io_flights SEC(".maps");
 
-/*
- * The kernel uses the same few bios over and over, and adding and deleting an entry costs more than all the
- * rest. So while the table has few entries, that of a finished bio stays, with no disk, to be filled in
- * again.
- */
-__s64 flight_entries;
-
-static __always_inline struct io_flight *flight_find(__u64 key)
-{
-	struct io_flight *flight = bpf_map_lookup_elem(&io_flights, &key);
-
-	return flight && flight->disk ? flight : NULL;
-}
-
-static __always_inline void flight_keep(__u64 key, const struct io_flight *flight)
-{
-	struct io_flight *entry = bpf_map_lookup_elem(&io_flights, &key);
-
-	if (entry)
-		*entry = *flight;
-	else if (bpf_map_update_elem(&io_flights, &key, flight, BPF_ANY))
-		sonde_lose(LOSS_MAP_FULL);
-	else
-		sonde_add(&flight_entries, 1);
-}
-
-static __always_inline void flight_delete(__u64 key)
-{
-	if (!bpf_map_delete_elem(&io_flights, &key))
-		sonde_add(&flight_entries, -1);
-}
-
-static __always_inline void flight_forget(__u64 key, struct io_flight *entry)
-{
-	if (entry->flags & FLIGHT_ALIASED)
-		flight_delete(entry->vectors);
-	entry->disk = 0;
-	if (flight_entries > config.spare_flights)
-		flight_delete(key);
-}
+#include "probes/sets/io/flight_table.bpf.h"
 
 struct cursor {
 	__u64 vector;

@@ -126,6 +126,16 @@ struct io_stack_note {
 	struct io_frame_file files[IO_USER_FRAMES]; /* of the user frames; they outlive the process */
 };
 
+/* The flags of an io_flight. */
+#define FLIGHT_MIXED 1	  /* it writes folios that have different dirtiers or files */
+#define FLIGHT_COPY 2	  /* its pages are an encrypted copy of those folios */
+#define FLIGHT_ALIASED 4  /* it is also kept under its vectors, for its clones to find */
+#define FLIGHT_DEFERRED 8 /* its data is written, and a flush is still to come */
+
+/* The state of the generations of flights, which sweep.h explains. */
+#define IO_GENERATION_CURRENT 1 /* this bit is its number */
+#define IO_GENERATION_BOTH 2	/* the other one may still have bios in flight */
+
 /* A bio between its submission and its completion. User space sweeps out those whose end was missed. */
 struct io_flight {
 	__u64 start_ns;
@@ -144,4 +154,5 @@ struct io_flight {
 	char submitter[COMM_SIZE];
 	__u8 cause;
 	__u8 flags;
+	__u8 generation;
 };

@@ -8,14 +8,12 @@
 #include "base/clock.h"
 #include "probes/sets/io/devices.h"
 #include "probes/sets/io/settings.h"
+#include "probes/sets/io/sweep.h"
 
 #include "probes/sets/io/io.skel.h"
 
 #define REFRESH_NS (100 * NS_PER_MS)
 #define REFRESH_NS_MAX (900 * NS_PER_MS)
-#define SWEEP_NS (60 * NS_PER_S)
-/* Far beyond any driver's time-out. */
-#define FLIGHT_LIFE_NS (600 * NS_PER_S)
 #define NOTES_KNOWN_MAX 16384
 /* A queue may briefly hold keys that other CPUs are evicting. */
 #define QUEUE_SLACK 256
@@ -53,7 +51,8 @@ struct io_programs {
 		ABSENT
 	} presence[IO_DEVICES_MAX];
 	struct io_device_numbers filesystems;
-	uint64_t refreshed_ns, swept_ns;
+	uint64_t refreshed_ns;
+	struct io_sweep sweep;
 };
 
 /* ---- Loading ---- */
@@ -165,7 +164,6 @@ int io_programs_load(struct probe *probe, struct io_programs **ret)
 		return probe_fail(probe, ENOMEM, "out of memory");
 	for (size_t i = 0; i < ELEMENTSOF(late_hooks); i++)
 		programs->links[i].fd = -1;
-	programs->swept_ns = monotonic_ns();
 	r = configure(probe, &programs->config);
 	if (r < 0)
 		return r;
@@ -177,7 +175,15 @@ int io_programs_load(struct probe *probe, struct io_programs **ret)
 	choose_programs(probe, programs->bpf);
 	size_tables(probe, programs->bpf);
 	r = probe_load(probe, programs->bpf->skeleton);
-	return r < 0 ? r : probe_attach(probe, programs->bpf->skeleton);
+	if (r < 0)
+		return r;
+	programs->sweep = (struct io_sweep){
+		.table = bpf_map__fd(programs->bpf->maps.io_flights),
+		.entries = &programs->bpf->bss->flight_entries,
+		.generations = &programs->bpf->bss->flight_generations,
+		.due_ns = monotonic_ns() + IO_SWEEP_NS,
+	};
+	return probe_attach(probe, programs->bpf->skeleton);
 }
 
 void io_programs_free(struct io_programs *programs)
@@ -287,29 +293,7 @@ void io_programs_refresh(struct probe *probe, struct io_programs *programs, uint
 
 void io_programs_sweep(struct probe *probe, struct io_programs *programs, uint64_t now_ns)
 {
-	const struct io_settings *settings = probe->settings;
-	int table = bpf_map__fd(programs->bpf->maps.io_flights);
-	uint64_t key, next;
-	bool more;
-
-	if (now_ns < programs->swept_ns + SWEEP_NS)
-		return;
-	programs->swept_ns = now_ns;
-	/* A walk starts over when its key has gone, so on a busy disk only the count ends it. */
-	more = bpf_map_get_next_key(table, NULL, &next) == 0;
-	for (uint64_t i = 0; more && i < settings->tracked_bios; i++) {
-		struct io_flight flight;
-
-		key = next;
-		more = bpf_map_get_next_key(table, &key, &next) == 0;
-		if (bpf_map_lookup_elem(table, &key, &flight) < 0 ||
-		    flight.start_ns + (flight.disk ? FLIGHT_LIFE_NS : SWEEP_NS) > now_ns ||
-		    bpf_map_delete_elem(table, &key) < 0)
-			continue;
-		__atomic_fetch_sub(&programs->bpf->bss->flight_entries, 1, __ATOMIC_RELAXED);
-		if (flight.disk && key != flight.vectors)
-			probe_count_lost(probe, LOSS_UNMATCHED, 1);
-	}
+	probe_count_lost(probe, LOSS_UNMATCHED, io_sweep_run(&programs->sweep, now_ns));
 }
 
 void io_programs_forget_note(void *programs, uint64_t id)

@@ -328,12 +328,13 @@ static __always_inline int on_queue(void *ctx, struct bio *bio)
 	charge(ctx, slot, work, bio, address_of(work, bio));
 
 	flight->start_ns = bpf_ktime_get_ns();
+	flight->generation = flight_generation();
 	if (flight->flags & FLIGHT_ALIASED)
 		flight_keep(flight->vectors, flight);
 	if (disk_takes_bios(disk) && bio_ends_unseen(bio))
 		report_now(slot, work, disk, bio->bi_opf);
 	else
-		flight_keep((__u64)bio, flight);
+		flight_keep(address_of(work, bio), flight);
 	io_work_release(slot);
 	return 0;
 }
