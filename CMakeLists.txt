@@ -40,24 +40,33 @@ include_directories(${PROJECT_SOURCE_DIR})
 include_directories(SYSTEM ${PROJECT_BINARY_DIR})
 include(cmake/bpf.cmake)
 
-# One library for each folder, and each depends only on the one before.
-function(add_folder name)
+# Gives the C files of some folders, and has a skeleton made for each BPF program among them.
+function(find_sources result target)
   list(TRANSFORM ARGN APPEND /*.c OUTPUT_VARIABLE patterns)
   file(GLOB sources CONFIGURE_DEPENDS ${patterns})
   set(bpf_sources ${sources})
   list(FILTER bpf_sources INCLUDE REGEX "\\.bpf\\.c$")
   list(FILTER sources EXCLUDE REGEX "(\\.bpf|/daemon/main)\\.c$")
-  add_library(${name} STATIC ${sources})
-  if(bpf_sources)
-    add_bpf_objects(${bpf_sources})
-    add_dependencies(${name} bpf_objects)
-  endif()
+  add_bpf_objects(${target}_skeletons ${bpf_sources})
+  set(${result} ${sources} PARENT_SCOPE)
 endfunction()
 
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS probes/sets.list)
-file(STRINGS probes/sets.list set_folders REGEX "^PROBE_SET")
-list(TRANSFORM set_folders REPLACE "PROBE_SET\\((.*)\\)" "probes/sets/\\1")
+# One library for each folder, and each depends only on the one before.
+function(add_folder name)
+  find_sources(sources ${name} ${ARGN})
+  add_library(${name} STATIC ${sources})
+  add_dependencies(${name} ${name}_skeletons)
+endfunction()
 
+# Gives the folders below `parent` of the sets that a list names.
+function(find_sets result list parent)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${list})
+  file(STRINGS ${list} folders REGEX "^PROBE_SET")
+  list(TRANSFORM folders REPLACE "PROBE_SET\\((.*)\\)" "${parent}/\\1")
+  set(${result} ${folders} PARENT_SCOPE)
+endfunction()
+
+find_sets(set_folders probes/sets.list probes/sets)
 add_folder(base base)
 add_folder(config config)
 target_link_libraries(config PUBLIC base PkgConfig::inih)
@@ -65,7 +74,7 @@ add_folder(exporters exporters)
 target_link_libraries(exporters PUBLIC config m PkgConfig::libmicrohttpd PkgConfig::libsystemd
                       PkgConfig::libxxhash PkgConfig::zlib)
 add_folder(probes probes/host probes/core probes/names probes/activity probes/sockets probes/sql
-           ${set_folders})
+           probes/sets ${set_folders})
 target_link_libraries(probes PUBLIC exporters Threads::Threads PkgConfig::LIBBPF PkgConfig::libcap
                       PkgConfig::libelf)
 add_folder(daemon daemon)

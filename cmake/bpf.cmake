@@ -45,8 +45,8 @@ endif()
 list(JOIN BPF_FLAGS "\n" flag_lines)
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/bpf_flags.txt CONTENT "${flag_lines}\n")
 
-# Defines the target bpf_objects, which makes a skeleton for each source.
-function(add_bpf_objects)
+# Defines a target that makes a skeleton for each source.
+function(add_bpf_objects target)
   foreach(source ${ARGN})
     file(RELATIVE_PATH relative ${PROJECT_SOURCE_DIR} ${source})
     string(REGEX REPLACE "\\.bpf\\.c$" "" stem ${PROJECT_BINARY_DIR}/${relative})
@@ -66,5 +66,5 @@ function(add_bpf_objects)
       COMMENT "Building BPF object ${relative}")
     list(APPEND skeletons ${stem}.skel.h)
   endforeach()
-  add_custom_target(bpf_objects DEPENDS ${skeletons})
+  add_custom_target(${target} DEPENDS ${skeletons})
 endfunction()

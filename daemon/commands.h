@@ -5,6 +5,11 @@
 
 #define EXIT_USAGE 2
 
+struct sink;
+
+/* `sonde run`, with one more sink for its records, or NULL. */
+int daemon_run(int argc, char **argv, struct sink *sink);
+
 int command_run(int argc, char **argv);
 int command_check(int argc, char **argv);
 int command_doctor(int argc, char **argv);

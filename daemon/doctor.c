@@ -13,7 +13,7 @@ struct doctor {
 	struct metrics *metrics;
 	struct probes *probes;
 	pthread_mutex_t lock; /* guards the warnings */
-	struct buffer warnings[SET_COUNT];
+	struct buffer warnings[SETS_MAX];
 };
 
 static void doctor_clear(struct doctor *doctor)
@@ -21,7 +21,7 @@ static void doctor_clear(struct doctor *doctor)
 	probes_free(doctor->probes);
 	metrics_free(doctor->metrics);
 	sd_event_unref(doctor->loop);
-	for (size_t i = 0; i < SET_COUNT; i++)
+	for (size_t i = 0; i < probe_set_count; i++)
 		buffer_free(&doctor->warnings[i]);
 }
 
@@ -39,7 +39,7 @@ static void on_log(void *user, const struct probe_set *set, int priority, const 
 	struct doctor *doctor = user;
 
 	pthread_mutex_lock(&doctor->lock);
-	for (size_t i = 0; i < SET_COUNT; i++)
+	for (size_t i = 0; i < probe_set_count; i++)
 		if (probe_sets[i] == set && priority <= LOG_NOTICE)
 			put_line(&doctor->warnings[i], priority == LOG_NOTICE ? "note" : "warning", "",
 				 message);
@@ -74,7 +74,7 @@ static void on_settled(void *user)
 	struct doctor *doctor = user;
 	bool well = true;
 
-	for (size_t i = 0; i < SET_COUNT; i++)
+	for (size_t i = 0; i < probe_set_count; i++)
 		well &= report_set(doctor, i, &out);
 	fputs(buffer_string(&out), stdout);
 	sd_event_exit(doctor->loop, well ? EXIT_SUCCESS : EXIT_FAILURE);

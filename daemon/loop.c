@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "daemon/commands.h"
+#include "probes/sets/list.h"
 
 #define TIMER_ACCURACY_US 10000
 
@@ -48,7 +49,7 @@ size_t loop_report_failures(const struct probes *probes)
 {
 	size_t running = 0;
 
-	for (size_t i = 0; i < SET_COUNT; i++) {
+	for (size_t i = 0; i < probe_set_count; i++) {
 		struct set_status status;
 
 		probes_status(probes, i, &status);

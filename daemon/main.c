@@ -6,7 +6,7 @@
 #include "base/log.h"
 #include "base/suggest.h"
 #include "daemon/commands.h"
-#include "probes/core/sets.h"
+#include "probes/sets/list.h"
 
 static const struct command {
 	const char *name;
@@ -25,7 +25,7 @@ static void print_usage(FILE *out)
 	for (size_t i = 0; i < ELEMENTSOF(commands); i++)
 		fprintf(out, "  %-8s %s\n", commands[i].name, commands[i].help);
 	fputs("\nProbe sets:\n", out);
-	for (size_t i = 0; i < SET_COUNT; i++)
+	for (size_t i = 0; i < probe_set_count; i++)
 		fprintf(out, "  %-8s %s\n", probe_sets[i]->name, probe_sets[i]->summary);
 	fputs("\n`sonde COMMAND -h` lists a command's options, and `sonde --version` prints the version.\n",
 	      out);

@@ -95,7 +95,7 @@ static int on_hangup(sd_event_source *source _unused_, const struct signalfd_sig
 
 static void describe_sets(const struct probes *probes, struct buffer *out)
 {
-	for (size_t i = 0; i < SET_COUNT; i++) {
+	for (size_t i = 0; i < probe_set_count; i++) {
 		struct set_status status;
 
 		probes_status(probes, i, &status);
@@ -150,12 +150,12 @@ static int prepare(struct daemon *daemon)
 	return r < 0 ? log_errno(r, "cannot start") : 0;
 }
 
-int command_run(int argc, char **argv)
+int daemon_run(int argc, char **argv, struct sink *sink)
 {
 	_cleanup_(settings_clear) struct settings settings = { 0 };
 	_cleanup_(daemon_clear) struct daemon daemon = { .changing = true };
 	_cleanup_buffer_ struct buffer error = { 0 };
-	struct probes_options options = { .on_settled = on_settled, .user = &daemon };
+	struct probes_options options = { .sinks = { sink }, .on_settled = on_settled, .user = &daemon };
 	int status =
 		arguments_load(argc, argv, "Runs the daemon in the foreground. SIGHUP reloads the settings.",
 			       &daemon.sources, &settings);
@@ -174,4 +174,9 @@ int command_run(int argc, char **argv)
 	status = loop_run(&daemon.server.probes, &options, &settings.probes);
 	sd_notify(false, "STOPPING=1");
 	return status;
+}
+
+int command_run(int argc, char **argv)
+{
+	return daemon_run(argc, argv, NULL);
 }

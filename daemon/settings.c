@@ -26,8 +26,6 @@ static const struct setting daemon_table[] = {
 	  "A file with one USER:PASSWORD line that clients must give." },
 	{ "ring_cpus", SETTING_NUMBER, offsetof(struct settings, probes.ring_cpus), "16",
 	  "How many CPUs share one ring of each set.", .min = 1, .max = 65536 },
-	{ "join", SETTING_BOOL, offsetof(struct settings, probes.join), "yes",
-	  "Whether disk I/O is charged to the statement that caused it." },
 	{ 0 },
 };
 
@@ -65,8 +63,18 @@ static int set_defaults(struct settings *settings)
 	struct section *section = settings->sections;
 
 	*section++ = (struct section){ "daemon", daemon_table, settings };
+	for (size_t i = 0; probe_services[i]; i++) {
+		const struct probe_service *service = probe_services[i];
+
+		settings->probes.services[i] = set_settings_new(&service->set);
+		if (!settings->probes.services[i])
+			return -ENOMEM;
+		if (service->section)
+			*section++ = (struct section){ service->section, service->set.settings,
+						       settings->probes.services[i]->own };
+	}
 	*section++ = (struct section){ "metrics", metrics_table, settings };
-	for (size_t i = 0; i < SET_COUNT; i++, section += SECTIONS_PER_SET) {
+	for (size_t i = 0; i < probe_set_count; i++, section += SECTIONS_PER_SET) {
 		settings->probes.sets[i] = set_settings_new(probe_sets[i]);
 		if (!settings->probes.sets[i])
 			return -ENOMEM;
@@ -117,6 +125,8 @@ int settings_load(struct settings *settings, const struct settings_sources *sour
 void settings_clear(struct settings *settings)
 {
 	settings_free(daemon_table, settings);
-	for (size_t i = 0; i < SET_COUNT; i++)
+	for (size_t i = 0; i < probe_set_count; i++)
 		set_settings_free(TAKE_PTR(settings->probes.sets[i]));
+	for (size_t i = 0; probe_services[i]; i++)
+		set_settings_free(TAKE_PTR(settings->probes.services[i]));
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "probes/core/probes.h"
+#include "probes/sets/list.h"
 
 #define DEFAULT_SETTINGS_FILE "/etc/sonde/sonde.ini"
 #define OVERRIDES_MAX 256
@@ -12,7 +13,7 @@ struct settings {
 	uint64_t max_series;
 	uint64_t series_ttl_ns;
 	struct probes_settings probes;
-	struct section sections[2 + SET_COUNT * SECTIONS_PER_SET + 1];
+	struct section sections[2 + SERVICES_MAX + SETS_MAX * SECTIONS_PER_SET + 1];
 };
 
 /* Later ones win: the defaults, the file, the drop-ins beside it, the overrides. */

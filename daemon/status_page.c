@@ -6,6 +6,7 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "exporters/store.h"
+#include "probes/sets/list.h"
 
 DEFINE_CLEANUP(struct histogram *, histogram_free)
 
@@ -126,7 +127,7 @@ static void put_set(struct buffer *out, const struct probe_set *set, const struc
 		put_counts(out, status);
 		put_targets(out, status);
 		/* A histogram in another unit repeats one in seconds. */
-		for (size_t i = 0; i < PROBE_METRICS_MAX && status->metrics[i]; i++)
+		for (size_t i = 0; status->metrics && status->metrics[i]; i++)
 			if (set->metrics[i].type == METRIC_HISTOGRAM && !set->metrics[i].unit_ns &&
 			    status->metrics[i]->series)
 				put_histogram(out, status->metrics[i]);
@@ -143,7 +144,7 @@ void status_page_write(const struct probes *probes, struct buffer *out)
 	buffer_puts(out, "<h1>sonde <small>" SONDE_VERSION " on ");
 	put_text(out, host);
 	buffer_puts(out, "</small></h1>\n<p><a href=\"metrics\">Metrics</a></p>\n");
-	for (size_t i = 0; i < SET_COUNT; i++) {
+	for (size_t i = 0; i < probe_set_count; i++) {
 		struct set_status status;
 
 		probes_status(probes, i, &status);

@@ -78,7 +78,7 @@ static size_t list_running(const struct trace *trace, struct buffer *names)
 {
 	size_t chosen = 0;
 
-	for (size_t i = 0; i < SET_COUNT; i++) {
+	for (size_t i = 0; i < probe_set_count; i++) {
 		struct set_status status;
 
 		probes_status(trace->probes, i, &status);
@@ -135,7 +135,7 @@ static void report_losses(const struct trace *trace)
 
 	if (total)
 		buffer_printf(&reasons, "%ju to a slow reader", (uintmax_t)total);
-	for (size_t i = 0; i < SET_COUNT; i++) {
+	for (size_t i = 0; i < probe_set_count; i++) {
 		struct set_status status;
 
 		probes_status(trace->probes, i, &status);
@@ -177,9 +177,13 @@ static int finish(struct trace *trace)
 
 int command_trace(int argc, char **argv)
 {
-	_cleanup_(trace_clear) struct trace trace = { .tracer.options = &trace.arguments.options };
+	_cleanup_(trace_clear) struct trace trace = { 0 };
 	struct probes_options options = {
-		.tracer = &trace.tracer, .on_settled = on_settled, .on_drained = flush, .user = &trace
+		.sinks = { &trace.tracer.sink },
+		.interactive = true,
+		.on_settled = on_settled,
+		.on_drained = flush,
+		.user = &trace,
 	};
 	int status = trace_arguments_parse(&trace.arguments, argc, argv);
 
@@ -187,7 +191,8 @@ int command_trace(int argc, char **argv)
 		return status;
 	if (loop_new(&trace.loop) < 0)
 		return EXIT_FAILURE;
+	tracer_init(&trace.tracer, &trace.arguments.options);
 	options.loop = trace.loop;
 	status = loop_run(&trace.probes, &options, &trace.arguments.settings.probes);
-	return status == EXIT_SUCCESS && trace.tracer.started ? finish(&trace) : status;
+	return status == EXIT_SUCCESS && !trace.tracer.sink.muted ? finish(&trace) : status;
 }

@@ -89,7 +89,7 @@ static int _printf_(1, 2) refuse(const char *format, ...)
 static int print_help(void)
 {
 	fputs(help, stdout);
-	for (size_t i = 0; i < SET_COUNT; i++) {
+	for (size_t i = 0; i < probe_set_count; i++) {
 		printf("\n%s: %s\n", probe_sets[i]->name, probe_sets[i]->summary);
 		for (const struct setting *option = probe_sets[i]->trace_options; option && option->name;
 		     option++) {
@@ -109,7 +109,7 @@ static void list_options(struct option *options)
 	size_t count = ELEMENTSOF(common_options);
 
 	memcpy(options, common_options, sizeof(common_options));
-	for (size_t i = 0; i < SET_COUNT; i++)
+	for (size_t i = 0; i < probe_set_count; i++)
 		for (const struct setting *own = probe_sets[i]->trace_options;
 		     own && own->name && count < LONG_OPTIONS_MAX; own++)
 			options[count++] =
@@ -180,7 +180,7 @@ static int refuse_option(const struct parser *parser, int result, char **argv)
 static int take_option(struct parser *parser, int option, const char *name, const char *value)
 {
 	struct trace_options *options = &parser->result->options;
-	struct task_filter *filter = &options->filter;
+	struct task_filter *filter = &options->filter.task;
 
 	if (value && !*value)
 		return name ? refuse("the value of --%s is empty", name)
@@ -220,14 +220,14 @@ static int take_option(struct parser *parser, int option, const char *name, cons
 		parser->cgroup = value;
 		break;
 	case OPTION_UNIT:
-		options->unit = value;
+		options->filter.unit = value;
 		break;
 	case OPTION_CONTAINER:
 		if (value[strspn(value, "0123456789abcdefABCDEF")])
 			return refuse(
 				"bad value \"%s\" for --container: expected the container's hexadecimal id, not its name",
 				value);
-		options->container = value;
+		options->filter.container = value;
 		break;
 	case OPTION_JSON:
 		options->json = true;
@@ -250,7 +250,7 @@ static int choose_sets(struct trace_options *options, const char *list)
 	_cleanup_free_ char *copy = strdup(list);
 	char *rest = copy;
 
-	for (size_t i = 0; i < SET_COUNT; i++)
+	for (size_t i = 0; i < probe_set_count; i++)
 		buffer_printf(&known, "%s%s", i ? ", " : "", probe_sets[i]->name);
 	if (!copy || !*copy)
 		return refuse("name a probe set to trace: %s", buffer_string(&known));
@@ -258,12 +258,12 @@ static int choose_sets(struct trace_options *options, const char *list)
 		struct suggestion suggestion = { .given = name };
 		size_t i = 0;
 
-		for (; i < SET_COUNT && strcasecmp(name, probe_sets[i]->name) != 0; i++)
+		for (; i < probe_set_count && strcasecmp(name, probe_sets[i]->name) != 0; i++)
 			suggest_offer(&suggestion, probe_sets[i]->name);
-		if (i == SET_COUNT && suggestion.best)
+		if (i == probe_set_count && suggestion.best)
 			return refuse("unknown probe set \"%s\"; did you mean \"%s\"?", name,
 				      suggestion.best);
-		if (i == SET_COUNT)
+		if (i == probe_set_count)
 			return refuse("unknown probe set \"%s\"; the sets are %s", name,
 				      buffer_string(&known));
 		options->chosen[i] = true;
@@ -287,10 +287,10 @@ static int take_operands(struct trace_arguments *arguments, int count, char **op
 		regerror(r, &arguments->pattern, cause, sizeof(cause));
 		return refuse("bad REGEX \"%s\": %s", operands[1], cause);
 	}
-	arguments->options.pattern = &arguments->pattern;
+	arguments->options.filter.pattern = &arguments->pattern;
 	if (regcomp(&arguments->caseless_pattern, operands[1], REG_EXTENDED | REG_NOSUB | REG_ICASE) != 0)
 		return refuse("bad REGEX \"%s\": it is not valid when case is ignored", operands[1]);
-	arguments->options.caseless_pattern = &arguments->caseless_pattern;
+	arguments->options.filter.caseless_pattern = &arguments->caseless_pattern;
 	return CARRY_ON;
 }
 
@@ -300,7 +300,7 @@ static int apply_set_option(struct trace_arguments *arguments, const char *name,
 	const char *owner = NULL;
 	bool honoured = false;
 
-	for (size_t i = 0; i < SET_COUNT; i++) {
+	for (size_t i = 0; i < probe_set_count; i++) {
 		for (const struct setting *option = probe_sets[i]->trace_options; option && option->name;
 		     option++) {
 			if (strcmp(option->name, name) != 0)
@@ -329,7 +329,7 @@ static int load_settings(struct parser *parser)
 	    (parser->cgroup &&
 	     sections_set(settings->sections, "daemon", "cgroup", parser->cgroup, &error) < 0))
 		return refuse("%s", buffer_string(&error));
-	for (size_t i = 0; i < SET_COUNT; i++) {
+	for (size_t i = 0; i < probe_set_count; i++) {
 		settings->probes.sets[i]->enabled = arguments->options.chosen[i];
 		timed |= arguments->options.chosen[i] && probe_sets[i]->timed;
 	}
@@ -348,7 +348,7 @@ int trace_arguments_parse(struct trace_arguments *arguments, int argc, char **ar
 	struct parser parser = { .result = arguments };
 	int status = refuse_thread_after_t(argc, argv);
 
-	arguments->options.filter.uid = NO_UID;
+	arguments->options.filter.task.uid = NO_UID;
 	list_options(parser.options);
 	while (status == CARRY_ON) {
 		int index = -1,
@@ -368,8 +368,8 @@ int trace_arguments_parse(struct trace_arguments *arguments, int argc, char **ar
 void trace_arguments_clear(struct trace_arguments *arguments)
 {
 	settings_clear(&arguments->settings);
-	if (arguments->options.pattern)
+	if (arguments->options.filter.pattern)
 		regfree(&arguments->pattern);
-	if (arguments->options.caseless_pattern)
+	if (arguments->options.filter.caseless_pattern)
 		regfree(&arguments->caseless_pattern);
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "daemon/settings.h"
+#include "daemon/tracer.h"
 
 /* Starts zeroed. */
 struct trace_arguments {

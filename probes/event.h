@@ -12,7 +12,7 @@
 #define COMM_SIZE 16
 #define NO_UID ((__u32)-1)
 
-/* Who did it. Metrics need only the fields up to `pid`; the rest is filled in for `sonde trace`. */
+/* Who did it. Metrics need only the fields up to `pid`; the rest is filled in for a record. */
 struct task_id {
 	__u64 cgroup_id;
 	char comm[COMM_SIZE]; /* of the process; always terminated, and zero after that */
@@ -32,7 +32,8 @@ enum loss_reason {
 	LOSS_REASONS,
 };
 
-/* The filters of `sonde trace`. Zero means no filter, but for `uid`, where NO_UID does. */
+/* The filters of `sonde trace` that the kernel can apply. Zero means no filter, but for `uid`, where NO_UID
+ * does. */
 struct task_filter {
 	__u64 slower_ns;
 	__u32 pid;
@@ -44,10 +45,23 @@ struct task_filter {
 	__u32 reserved;
 };
 
+/* Which events a sink wants records of: those that meet any of these. Zeroed, it wants none. */
+struct record_wish {
+	__u64 slower_ns; /* 0 for no such wish */
+	__u32 all;
+	__u32 failed;
+};
+
+/* A macro, since BPF programs have the wish as volatile constants. `duration_ns` is 0 if there is none. */
+#define RECORD_WISHED(wish, has_failed, duration_ns)                                                         \
+	((wish).all || ((wish).failed && (has_failed)) ||                                                    \
+	 ((wish).slower_ns && (duration_ns) >= (wish).slower_ns))
+
 /* Constant while a program is loaded, so the verifier removes the branches that it rules out. */
 struct sonde_config {
 	struct task_filter filter;
-	__u32 tracing;
+	struct record_wish wish; /* of all sinks together */
+	__u32 recording;	 /* it wishes for something */
 	__u32 scoped;
 	__u32 pid_namespace; /* the inode number of sonde's; 0 for the initial one */
 	__u32 ring_cpus;     /* CPUs that share a ring; 0 if there is only one ring */
@@ -55,16 +69,9 @@ struct sonde_config {
 	__u32 reserved;
 };
 
-/* What a thread is doing, left by one set for another. See probes/activity/join.h. */
-struct thread_context {
-	__u64 statement;    /* the sequence number of the statement that it runs, or 0 */
-	__u64 peer_time_ns; /* when it last read from a socket */
-	struct socket_peer {
-		__u16 family; /* AF_INET, AF_INET6, AF_UNIX, or 0 for none */
-		__u16 port;   /* in host order */
-		__u8 address[16];
-	} peer;
-	__u32 reserved;
+/* The far end of a socket. */
+struct socket_peer {
+	__u16 family; /* AF_INET, AF_INET6, AF_UNIX, or 0 for none */
+	__u16 port;   /* in host order */
+	__u8 address[16];
 };
-
-#define THREAD_CONTEXTS_MAX 8192

@@ -1,6 +1,6 @@
 /*
- * What a probe set is, and what it may ask of the rest of sonde. A set is a folder that defines
- * `const struct probe_set NAME_set`, and a line in sets.list. probes/sets/opens is the smallest example.
+ * What a probe set is, and what it may ask of the rest of sonde. A set is a folder in probes/sets that
+ * defines `const struct probe_set NAME_set`, and a line in sets.list.
  *
  *   load (helper thread) -> start -> on_event, tick, collect, draw ... -> stop -> unload (helper thread)
  *
@@ -10,15 +10,14 @@
 
 #include <bpf/libbpf.h>
 #include <linux/capability.h>
+#include <sys/types.h>
 
 #include "base/log.h"
 #include "config/setting.h"
 #include "exporters/metrics.h"
 #include "exporters/record.h"
 #include "probes/event.h"
-#include "probes/names/cgroup_name.h"
 
-#define PROBE_METRICS_MAX 12
 #define PROBE_TARGETS_MAX 256
 
 /* The first labels of a metric that says who did it. probe_series() fills them in. */
@@ -34,25 +33,29 @@ struct capability_need {
 	bool optional;	     /* without it the set does less, and sonde warns; otherwise the set fails */
 };
 
-enum join_role {
-	JOIN_NONE,
-	JOIN_STATEMENTS,
-	JOIN_IO
+/* Each is "" if there is none. */
+struct cgroup_name {
+	const char *unit;
+	const char *container_id;
+	const char *pod_uid;
 };
 
 /* A running set. */
 struct probe {
 	const struct probe_set *set;
-	const void *settings; /* the set's own struct; constant */
-	void *state;	      /* the set's own struct; zeroed before load */
-	const char *scope;    /* the cgroup directory that limits everything, or NULL */
-	bool tracing;	      /* make records, with probe_emit(); otherwise count, with probe_series() */
-	struct task_filter filter;
-	bool has_pattern; /* the user gave a REGEX, so records need their subject */
-	bool own_view;	  /* set it in load to have `draw` called in place of printing records */
-	struct metric *metrics[PROBE_METRICS_MAX]; /* in the order of the set's table; from start to stop */
-	struct join *join;			   /* see probes/activity/join.h */
+	const void *settings;	   /* the set's own struct; constant */
+	void *state;		   /* the set's own struct; zeroed before load */
+	const char *scope;	   /* the cgroup directory that limits everything, or NULL */
+	bool counting;		   /* there are metrics to count in */
+	bool recording;		   /* some sink wishes for records */
+	bool interactive;	   /* someone is watching at a terminal */
+	struct record_wish wish;   /* of all sinks together; see probe_wants_record() */
+	struct task_filter filter; /* events that fail it are of no use to anyone */
+	bool own_view;		   /* set it in load to have `draw` called in place of printing records */
+	struct metric **metrics;   /* in the order of the set's table; from start to stop, while counting */
 };
+
+struct probe_service;
 
 struct probe_set {
 	const char *name;
@@ -70,7 +73,9 @@ struct probe_set {
 	const struct capability_need *capabilities;
 	bool timed;    /* its records have a duration, so --slower and --histogram apply */
 	bool caseless; /* REGEX ignores case */
-	enum join_role join_role;
+	/* No other set relies on its events, so they need not wait for it when it is flooded. */
+	bool stands_alone;
+	const struct probe_service *const *services; /* that it uses; ends in NULL */
 
 	/* Helper thread: opens, loads and attaches the BPF object. Fails through probe_fail(). */
 	int (*load)(struct probe *probe);
@@ -80,10 +85,9 @@ struct probe_set {
 	bool (*on_event)(struct probe *probe, const void *event, size_t size);
 
 	/* The rest is optional. */
-	/* Sets up metrics and queues the first jobs. sonde is ready when those, and any they queue, are done.
-	 */
+	/* Sets up metrics and queues the first jobs. It is ready when those, and any they queue, are done. */
 	int (*start)(struct probe *probe);
-	/* After a successful start, once the set's last job is done. */
+	/* After `start`, even one that failed, once the set's last job is done. Its services still run. */
 	void (*stop)(struct probe *probe);
 	/* About once a second. */
 	void (*tick)(struct probe *probe, uint64_t now_ns);
@@ -102,8 +106,9 @@ int probe_fail(struct probe *probe, int error, const char *format, ...) _printf_
 const struct bpf_object_open_opts *probe_open_options(struct probe *probe);
 
 /*
- * Gives an opened skeleton the ring, scope, filters and counters of probes/bpf/sonde.bpf.h, and loads it.
- * A set may load more objects at any time; they share all of those. It has called probe_fail() if it fails.
+ * Gives an opened skeleton the ring, scope, filters and counters of probes/bpf/sonde.bpf.h, and the maps of
+ * the set's services, and loads it. A set may load more objects at any time; they share all of those. It has
+ * called probe_fail() if it fails.
  */
 int probe_load(struct probe *probe, struct bpf_object_skeleton *skeleton);
 
@@ -112,7 +117,8 @@ void probe_forget(struct probe *probe, const struct bpf_object_skeleton *skeleto
 
 /*
  * Has the shared sys_exit program tail-call `program`, a loaded SYSCALL_PROGRAM, for these syscall keys,
- * until the set stops. A syscall has one owner. Call it before probe_attach().
+ * until the set stops. If another set has one of them, every syscall pays for a second shared program. Call
+ * it before probe_attach().
  */
 int probe_hook_syscalls(struct probe *probe, struct bpf_program *program, const unsigned *keys, size_t count);
 
@@ -128,19 +134,44 @@ int probe_tracepoint_arguments(struct probe *probe, const char *name);
 /* Any thread. Logs "SET: message". Below LOG_WARNING, only the daemon prints it. */
 void probe_log(const struct probe *probe, int priority, const char *format, ...) _printf_(3, 4);
 
-/* ---- Running ---- */
+/* Any thread, from `load` to `stop`. The running service, which must be among the set's. */
+struct probe *probe_service(const struct probe *probe, const struct probe_service *service);
+
+/* ---- Slow work ---- */
 
 /*
- * Runs `work` on the helper thread, then `done` (which may be NULL) on the main thread. Jobs run in order.
- * Once this has returned 0 both are certain to run, before `stop`. Fails with -ESHUTDOWN while the set
- * stops, and with -ENOBUFS when 1024 jobs wait.
+ * Runs `work` on a helper thread, then `done` (which may be NULL) on the main thread. A set's jobs run one at
+ * a time, in order, and wait for no other set's. Once this has returned 0 both are certain to run, before
+ * `stop`. Fails with -ESHUTDOWN while the set stops, and with -ENOBUFS when it has 1024 jobs.
  */
 int probe_run_job(struct probe *probe, void (*work)(struct probe *probe, void *job),
 		  void (*done)(struct probe *probe, void *job), void *job);
 
+/* Work on other programs' files, which never returns if their file system hangs. So nothing waits for it. */
+struct file_job {
+	/* On a helper thread. It may touch only what `job` owns. */
+	void (*work)(void *job);
+	/* If the set has stopped, `probe` is NULL and this must only free `job`. Then `work` may not have
+	 * run. */
+	void (*done)(struct probe *probe, void *job);
+	/* Optional; called once at most. It has stopped making progress, though it may yet be done. */
+	void (*on_stuck)(struct probe *probe, void *job);
+};
+
+/* `how` is static. `device` is that of the file system most at risk: a hung one holds only a few threads. */
+int probe_run_file_job(struct probe *probe, dev_t device, const struct file_job *how, void *job);
+
 /*
- * The series of the set's metric number `metric`. If its labels start with WHO_LABELS, those come from
- * `task` (NULL when unknown) and `values` has the rest. A repeat costs one hash of the values.
+ * The same, but blocks until `done` has been called, which suits only `sonde trace`. -EINPROGRESS: it is
+ * stuck, and if it ever ends `done` gets a NULL `probe`. After any other failure nothing of `how` is called.
+ */
+int probe_await_file_job(struct probe *probe, dev_t device, const struct file_job *how, void *job);
+
+/* ---- Counting ---- */
+
+/*
+ * While counting: the series of the set's metric number `metric`. If its labels start with WHO_LABELS, those
+ * come from `task` (NULL when unknown) and `values` has the rest. A repeat costs one hash of the values.
  */
 struct series *probe_series(struct probe *probe, size_t metric, const struct task_id *task,
 			    const char *const *values);
@@ -148,8 +179,8 @@ struct series *probe_series(struct probe *probe, size_t metric, const struct tas
 /* A loss that user space noticed. Those in the kernel are counted by sonde_lose(). */
 void probe_count_lost(struct probe *probe, enum loss_reason reason, uint64_t count);
 
-/* Runs of the set's programs, the shared sys_exit one included, that the kernel has skipped so far. */
-uint64_t probe_skipped(struct probe *probe);
+/* Its losses so far, those in the kernel and those that its services share included. */
+uint64_t probe_lost(struct probe *probe, enum loss_reason reason);
 
 /*
  * What the set is attached to, or could not attach to: for sonde_probe_set_targets, doctor and the status
@@ -162,7 +193,7 @@ void probe_remove_target(struct probe *probe, const char *name);
 /* Never NULL, and valid until the hook returns. */
 const struct cgroup_name *probe_cgroup_name(struct probe *probe, uint64_t cgroup_id);
 
-/* ---- Tracing ---- */
+/* ---- Records ---- */
 
 struct record {
 	uint64_t time_ns;	    /* when it ended */
@@ -174,9 +205,19 @@ struct record {
 	const struct value *values; /* one for each of the set's fields */
 };
 
-/* Whether a record passes all the common filters. Its `values` are not looked at. */
+static inline uint64_t record_duration_ns(const struct record *record)
+{
+	return record->duration.type == VALUE_NULL ? 0 : record->duration.number;
+}
+
+/* The cheap test before making a record. It gives the same answer as sonde_wants_record() in the kernel. */
+static inline bool probe_wants_record(const struct probe *probe, bool failed, uint64_t duration_ns)
+{
+	return RECORD_WISHED(probe->wish, failed, duration_ns);
+}
+
+/* Whether some sink would take this record, filters and all. Its `values` are not looked at. */
 bool probe_record_wanted(struct probe *probe, const struct record *record);
 
-/* Prints a record, or adds it to the histogram, if it is wanted. So filtering in the kernel is only for
- * speed. */
-void probe_emit(struct probe *probe, const struct record *record);
+/* Gives a record to each sink that wants it. So filtering in the kernel is only for speed. */
+void probe_offer(struct probe *probe, const struct record *record);

@@ -1,5 +1,13 @@
 # The plain build has the workloads. The sanitised one has the unit tests and the fuzzers, which ctest runs.
 
+# Its own list of sets takes the place of the one in the library.
+find_sets(extra_sets extended/sets.list extended/sets)
+find_sources(extended extended extended ${extra_sets})
+add_executable(sonde-extended ${extended} ../probes/sets/list.c)
+add_dependencies(sonde-extended extended_skeletons)
+target_compile_definitions(sonde-extended PRIVATE SETS_LIST="tests/extended/sets.list")
+target_link_libraries(sonde-extended PRIVATE daemon)
+
 if(NOT SONDE_SANITIZE)
   pkg_check_modules(liburing REQUIRED IMPORTED_TARGET liburing)
   file(GLOB workloads CONFIGURE_DEPENDS workloads/*.c)
@@ -32,6 +40,7 @@ foreach(source ${unit_tests})
   target_link_libraries(${name} PRIVATE daemon PkgConfig::cmocka)
   add_test(NAME ${name} COMMAND ${name} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
 endforeach()
+target_link_options(io_trace_test PRIVATE LINKER:--wrap=probe_await_file_job)
 target_link_options(no_memory_test PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 
 if(CMAKE_C_COMPILER_ID STREQUAL Clang)

@@ -59,9 +59,9 @@ static __always_inline bool sonde_in_scope(void)
 
 /*
  * The number that a struct pid has in sonde's PID namespace, or 0. bpf_get_ns_current_pid_tgid() would fail
- * for a task in a namespace below sonde's. A global function, so that the verifier checks the loop once.
+ * for a task in a namespace below sonde's.
  */
-__noinline int sonde_pid_number(__u64 address)
+static __always_inline int pid_number(__u64 address)
 {
 	struct pid *pid = (struct pid *)address;
 	unsigned int depth = BPF_CORE_READ(pid, level);
@@ -74,6 +74,20 @@ __noinline int sonde_pid_number(__u64 address)
 			return BPF_CORE_READ(number, nr);
 	}
 	return 0;
+}
+
+/* A global function, so that the verifier checks the loop once. */
+__noinline int sonde_pid_number(__u64 address)
+{
+	return pid_number(address);
+}
+
+/* sonde_current_pid() for a program that makes tail calls, and so may call no function. */
+static __always_inline __u32 sonde_current_pid_inline(void)
+{
+	if (sonde.pid_namespace)
+		return pid_number((__u64)BPF_CORE_READ(current_task(), group_leader, thread_pid));
+	return bpf_get_current_pid_tgid() >> 32;
 }
 
 /* The current process's PID as sonde sees it. */
@@ -123,12 +137,18 @@ static __always_inline void sonde_identify_process(struct task_id *task)
 	task->pid = sonde_current_pid();
 }
 
-/* Writes the whole struct. Unless tracing, what follows `pid` is zero. */
-static __always_inline void sonde_identify(struct task_id *task)
+/* Whether some sink wants a record of such an event. If not, send only what the metrics need. */
+static __always_inline bool sonde_wants_record(bool failed, __u64 duration_ns)
+{
+	return RECORD_WISHED(sonde.wish, failed, duration_ns);
+}
+
+/* Writes the whole struct. Unless it is `for_record`, what follows `pid` is zero. */
+static __always_inline void sonde_identify_for(struct task_id *task, bool for_record)
 {
 	sonde_identify_process(task);
 	task->reserved = 0;
-	if (sonde.tracing) {
+	if (for_record) {
 		task->tid = sonde_current_tid();
 		task->uid = (__u32)bpf_get_current_uid_gid();
 		bpf_get_current_comm(task->thread, sizeof(task->thread));
@@ -136,6 +156,12 @@ static __always_inline void sonde_identify(struct task_id *task)
 		task->tid = task->uid = 0;
 		__builtin_memset(task->thread, 0, sizeof(task->thread));
 	}
+}
+
+/* For when it is too early to tell whether there will be a record. */
+static __always_inline void sonde_identify(struct task_id *task)
+{
+	sonde_identify_for(task, sonde.recording);
 }
 
 /* ---- Filters ---- */

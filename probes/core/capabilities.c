@@ -77,7 +77,8 @@ uint64_t capabilities_of(const struct probe_set *set)
 
 	if (!has(CAP_BPF, CAP_PERMITTED) || !has(CAP_PERFMON, CAP_PERMITTED))
 		mask |= BIT(CAP_SYS_ADMIN);
-	for (const struct capability_need *need = set->capabilities; need && need->purpose; need++)
+	for (const struct capability_need *need = set ? set->capabilities : NULL; need && need->purpose;
+	     need++)
 		mask |= BIT(need->capability);
 	return mask;
 }

@@ -8,7 +8,7 @@
 /* Warns of each one that the set lacks but can do without. Fails, with all the causes, if it cannot. */
 int capabilities_check(struct probe *probe);
 
-/* A mask of those that a set uses. */
+/* A mask of those that a set uses; with NULL, that every set does. */
 uint64_t capabilities_of(const struct probe_set *set);
 
 /* Makes effective, for the calling thread, only those in `mask`. The rest stay permitted, for a reload. */

@@ -52,22 +52,38 @@ void probe_count_lost(struct probe *probe, enum loss_reason reason, uint64_t cou
 	instance_of(probe)->lost_in_user[reason] += count;
 }
 
-void health_read_losses(struct instance *instance)
+static uint64_t read_own_losses(struct instance *instance, __u32 reason)
 {
 	int cpus = libbpf_num_possible_cpus();
 	_cleanup_free_ uint64_t *counts = calloc(MAX(cpus, 1), sizeof(*counts));
+	uint64_t total = instance->lost_in_user[reason];
 
-	for (__u32 reason = 0; counts && instance->state == SET_RUNNING && reason < LOSS_REASONS; reason++) {
-		uint64_t total = instance->lost_in_user[reason];
+	if (!counts || bpf_map_lookup_elem(instance->losses_fd, &reason, counts) < 0)
+		return 0;
+	for (int cpu = 0; cpu < cpus; cpu++)
+		total += counts[cpu];
+	return total + (reason == LOSS_SKIPPED ? loader_skipped(instance) : 0);
+}
 
-		if (bpf_map_lookup_elem(instance->losses_fd, &reason, counts) < 0)
-			continue;
-		for (int cpu = 0; cpu < cpus; cpu++)
-			total += counts[cpu];
-		if (reason == LOSS_SKIPPED)
-			total += probe_skipped(&instance->probe);
-		instance->lost[reason] = MAX(instance->lost[reason], total);
+uint64_t probe_lost(struct probe *probe, enum loss_reason reason)
+{
+	struct instance *instance = instance_of(probe);
+	uint64_t total = read_own_losses(instance, reason);
+
+	for (size_t i = 0; i < SERVICES_MAX; i++) {
+		struct instance *service = instance->services[i].instance;
+
+		if (service && service->slot->service->shares_losses)
+			total += probe_lost(&service->probe, reason) -
+				 instance->services[i].lost_before[reason];
 	}
+	return instance->lost[reason] = MAX(instance->lost[reason], total);
+}
+
+void health_read_losses(struct instance *instance)
+{
+	for (size_t reason = 0; instance->state == SET_RUNNING && reason < LOSS_REASONS; reason++)
+		probe_lost(&instance->probe, reason);
 }
 
 static void export(struct instance *instance, size_t metric, const char *label, uint64_t value)
@@ -105,7 +121,7 @@ static void warn_of_losses(struct instance *instance, uint64_t now_ns)
 {
 	uint64_t ring = instance->lost[LOSS_RING_FULL], map = instance->lost[LOSS_MAP_FULL];
 
-	if (instance->probe.tracing || ring + map == instance->sample.warned_lost ||
+	if (instance->probe.interactive || ring + map == instance->sample.warned_lost ||
 	    (instance->sample.warned_ns && now_ns - instance->sample.warned_ns < WARN_EVERY_NS))
 		return;
 	probe_log(
@@ -168,11 +184,12 @@ void probe_set_target(struct probe *probe, const char *name, bool attached, cons
 
 void probes_status(const struct probes *probes, size_t set, struct set_status *status)
 {
-	const struct instance *instance = probes->instances[set];
+	const struct instance *instance = probes->sets[set].current;
 
 	if (!instance) {
-		*status = (struct set_status){ .state = probes->wanted[set] ? SET_STARTING : SET_DISABLED,
-					       .failure = "" };
+		*status =
+			(struct set_status){ .state = probes->sets[set].wanted ? SET_STARTING : SET_DISABLED,
+					     .failure = "" };
 		return;
 	}
 	*status = (struct set_status){

@@ -1,4 +1,4 @@
-/* The life of one set. Each step that may be slow is a job, and its `done` takes the next step. */
+/* The life of one set or service. Each step that may be slow is a job, and its `done` takes the next step. */
 #include "probes/core/instance.h"
 
 #include <bpf/btf.h>
@@ -8,16 +8,6 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 
-#define JOBS_MAX 1024
-
-struct set_job {
-	struct job job;
-	struct probe *probe;
-	void (*work)(struct probe *probe, void *job);
-	void (*done)(struct probe *probe, void *job);
-	void *argument;
-};
-
 static struct instance *instance_of_job(struct job *job)
 {
 	return (struct instance *)((char *)job - offsetof(struct instance, job));
@@ -25,7 +15,7 @@ static struct instance *instance_of_job(struct job *job)
 
 static void submit(struct instance *instance, void (*work)(struct job *), void (*done)(struct job *))
 {
-	instance->job = (struct job){ .work = work, .done = done };
+	instance->job = (struct job){ .work = work, .done = done, .group = (uintptr_t)instance };
 	worker_submit(instance->owner->worker, &instance->job);
 }
 
@@ -51,24 +41,31 @@ static void load(struct job *job)
 	struct instance *instance = instance_of_job(job);
 	struct probe *probe = &instance->probe;
 
-	instance->error = loader_prepare(instance);
+	/* What a service lacked, the set may lack too, and can then say so in its own terms. */
+	instance->error = loader_prepare(instance) ?: instance->error;
 	if (instance->error < 0)
 		return;
 	probe->state = calloc(1, MAX(probe->set->state_size, 1));
 	instance->error = probe->state ? probe->set->load(probe) : -ENOMEM;
-	btf__free(TAKE_PTR(instance->owner->kernel_btf));
+	btf__free(TAKE_PTR(instance->kernel_btf));
 }
 
 static int create_metrics(struct instance *instance)
 {
 	const struct metric_spec *specs = instance->probe.set->metrics;
-	struct metrics *store = instance->owner->options.metrics;
+	size_t families = 0;
 
-	for (size_t i = 0; store && specs && specs[i].name; i++) {
+	while (specs && specs[families].name)
+		families++;
+	instance->probe.metrics = calloc(families + 1, sizeof(*instance->probe.metrics));
+	instance->labels = calloc(families + 1, sizeof(*instance->labels));
+	if (!instance->probe.metrics || !instance->labels)
+		return -ENOMEM;
+	for (size_t i = 0; i < families; i++) {
 		const struct label_spec *labels = specs[i].labels;
 		size_t count = 0;
 
-		instance->probe.metrics[i] = metric_new(store, &specs[i]);
+		instance->probe.metrics[i] = metric_new(instance->owner->options.metrics, &specs[i]);
 		if (!instance->probe.metrics[i])
 			return -ENOMEM;
 		while (count < METRIC_LABELS_MAX && labels[count].name)
@@ -80,26 +77,82 @@ static int create_metrics(struct instance *instance)
 	return 0;
 }
 
+static void free_metrics(struct instance *instance)
+{
+	for (struct metric **metric = instance->probe.metrics; metric && *metric; metric++)
+		metric_free(*metric);
+	free(TAKE_PTR(instance->probe.metrics));
+	free(TAKE_PTR(instance->labels));
+}
+
 static int begin(struct instance *instance)
 {
 	struct probes *probes = instance->owner;
 	struct probe *probe = &instance->probe;
-	int r = create_metrics(instance);
+	int r = probe->counting ? create_metrics(instance) : 0;
 
 	if (r == 0)
-		r = rings_watch(&instance->rings, probes->options.loop, probes_on_wake, probes);
+		r = rings_watch(&instance->rings, probes->options.loop, drain_on_wake, probes);
+	instance->started = r == 0;
 	if (r == 0 && probe->set->start)
 		r = probe->set->start(probe);
 	if (r < 0)
 		return r;
-	/* The names of cgroups go first: see rings_drain(). */
-	if (instance == probes->cgroups)
+	/* Services go first, since sets rely on their events: see rings_drain(). */
+	if (instance->slot->service)
 		DL_PREPEND(probes->draining, &instance->rings);
 	else
 		DL_APPEND(probes->draining, &instance->rings);
 	instance->sample.time_ns = monotonic_ns();
 	instance->state = SET_RUNNING;
 	return 0;
+}
+
+bool set_uses_service(const struct probe_set *set, const struct probe_service *service)
+{
+	for (const struct probe_service *const *used = set->services; used && *used; used++)
+		if (*used == service)
+			return true;
+	return service->for_all;
+}
+
+static void hold_services(struct instance *instance)
+{
+	for (size_t i = 0; i < SERVICES_MAX; i++) {
+		const struct slot *slot = &instance->owner->services[i];
+		struct instance *service = slot->current;
+
+		if (!slot->service || !set_uses_service(instance->probe.set, slot->service))
+			continue;
+		if (service && service->state == SET_RUNNING) {
+			service->users++;
+			health_read_losses(service);
+			instance->services[i].instance = service;
+			memcpy(instance->services[i].lost_before, service->lost, sizeof(service->lost));
+		} else if (!slot->service->loss_without) {
+			instance->error = probe_fail(&instance->probe, service ? service->error : ENOMEM,
+						     "%s: %s", slot->service->set.name,
+						     service ? service->failure : "out of memory");
+		}
+	}
+}
+
+static void release_services(struct instance *instance)
+{
+	for (size_t i = 0; i < SERVICES_MAX; i++)
+		if (instance->services[i].instance)
+			TAKE_PTR(instance->services[i].instance)->users--;
+}
+
+struct probe *probe_service(const struct probe *probe, const struct probe_service *service)
+{
+	for (size_t i = 0; i < SERVICES_MAX; i++) {
+		struct instance *held = instance_of(probe)->services[i].instance;
+
+		if (held && held->probe.set == &service->set)
+			return &held->probe;
+	}
+	abort();
 }
 
 static void on_unloaded(struct job *job)
@@ -110,27 +163,35 @@ static void on_unloaded(struct job *job)
 		instance->state = SET_FAILED;
 		return;
 	}
+	instance->slot->leaving = NULL;
 	set_settings_free(instance->settings);
+	free(instance->scope);
 	free(instance);
 }
 
-/* Runs after the set's last job, since jobs are done in order. */
+/* Runs after the set's last job, since its jobs are done in order. */
 static void on_quiet(struct job *job)
 {
 	struct instance *instance = instance_of_job(job);
 	struct probe *probe = &instance->probe;
 
-	if (instance->state == SET_RUNNING) {
+	if (instance->state == SET_RUNNING)
 		DL_DELETE(instance->owner->draining, &instance->rings);
-		if (probe->set->stop)
-			probe->set->stop(probe);
-	}
+	if (instance->started && probe->set->stop)
+		probe->set->stop(probe);
+	instance->started = false;
 	rings_unwatch(&instance->rings);
-	for (size_t i = 0; i < PROBE_METRICS_MAX; i++)
-		metric_free(TAKE_PTR(probe->metrics[i]));
+	free_metrics(instance);
 	while (instance->target_count)
 		probe_remove_target(probe, instance->targets[0].name);
+	release_services(instance);
 	submit(instance, unload, on_unloaded);
+}
+
+static void wind_down(struct instance *instance)
+{
+	jobs_abandon_file_jobs(instance);
+	submit(instance, NULL, on_quiet);
 }
 
 static void on_loaded(struct job *job)
@@ -142,84 +203,76 @@ static void on_loaded(struct job *job)
 	if (instance->error < 0 && !*instance->failure)
 		probe_fail(&instance->probe, instance->error, "cannot start: %s", strerror(-instance->error));
 	if (instance->state != SET_RUNNING)
-		submit(instance, NULL, on_quiet);
+		wind_down(instance);
 }
 
-struct instance *instance_start(struct probes *probes, struct set_settings *settings)
+/* What the sets capture follows from what the sinks ask for. */
+static void take_wishes(struct probe *probe, const struct probes_options *options)
 {
-	struct instance *instance = calloc(1, sizeof(*instance));
-	const struct tracer *tracer = probes->options.tracer;
+	struct sink *const *sinks = options->sinks;
+	struct record_wish *wish = &probe->wish;
 
-	if (!instance) {
+	for (size_t i = 0; i < SINKS_MAX && sinks[i]; i++) {
+		wish->all |= sinks[i]->wish.all;
+		wish->failed |= sinks[i]->wish.failed;
+		if (sinks[i]->wish.slower_ns)
+			wish->slower_ns = MIN(wish->slower_ns ?: UINT64_MAX, sinks[i]->wish.slower_ns);
+	}
+	probe->recording = wish->all || wish->failed || wish->slower_ns;
+	/* The kernel may leave an event out only if one sink is all that could want it. */
+	if (!probe->counting && sinks[0] && !sinks[1] && sinks[0]->filter)
+		probe->filter = sinks[0]->filter->task;
+}
+
+void instance_start(struct probes *probes, struct slot *slot)
+{
+	struct set_settings *settings = TAKE_PTR(slot->wanted);
+	struct instance *instance = calloc(1, sizeof(*instance));
+
+	/* No set may run without the scope that it was meant to have. */
+	if (!instance || (probes->scope && !(instance->scope = strdup(probes->scope)))) {
 		log_error("%s: cannot start: out of memory", settings->set->name);
 		set_settings_free(settings);
-		return NULL;
+		free(instance);
+		return;
 	}
 	instance->probe = (struct probe){
 		.set = settings->set,
 		.settings = settings->own,
-		.scope = probes->scope,
-		.tracing = tracer,
-		.filter = tracer ? tracer->options->filter : (struct task_filter){ .uid = NO_UID },
-		.has_pattern = tracer && tracer->options->pattern,
-		.join = probes->join,
+		.scope = instance->scope,
+		.counting = probes->options.metrics,
+		.interactive = probes->options.interactive,
+		.filter.uid = NO_UID,
 	};
+	take_wishes(&instance->probe, &probes->options);
 	instance->owner = probes;
+	instance->slot = slot;
 	instance->settings = settings;
+	instance->ring_cpus = probes->ring_cpus;
 	instance->state = SET_STARTING;
-	instance->losses_fd = -1;
+	instance->losses_fd = instance->scope_fd = -1;
 	instance->rings.on_event = on_event;
 	instance->rings.user = instance;
+	instance->rings.stands_alone = settings->set->stands_alone;
 	pthread_mutex_init(&instance->programs_lock, NULL);
+	if (!slot->service)
+		hold_services(instance);
+	slot->current = instance;
 	submit(instance, load, on_loaded);
-	return instance;
 }
 
-void instance_stop(struct instance **slot)
+void instance_stop(struct slot *slot)
 {
-	struct instance *instance = TAKE_PTR(*slot);
+	struct instance *instance = TAKE_PTR(slot->current);
 
 	if (!instance)
 		return;
+	slot->leaving = instance;
 	instance->stopping = true;
 	health_forget(instance);
 	/* One that is starting has a job under way, and will notice. */
 	if (instance->state != SET_STARTING)
-		submit(instance, NULL, on_quiet);
-}
-
-static void run_set_job(struct job *job)
-{
-	struct set_job *set_job = (struct set_job *)job;
-
-	set_job->work(set_job->probe, set_job->argument);
-}
-
-static void finish_set_job(struct job *job)
-{
-	struct set_job *set_job = (struct set_job *)job;
-
-	if (set_job->done)
-		set_job->done(set_job->probe, set_job->argument);
-	free(set_job);
-}
-
-int probe_run_job(struct probe *probe, void (*work)(struct probe *probe, void *job),
-		  void (*done)(struct probe *probe, void *job), void *job)
-{
-	struct instance *instance = instance_of(probe);
-	struct set_job *set_job;
-
-	if (instance->stopping || instance->error < 0)
-		return -ESHUTDOWN;
-	if (worker_load(instance->owner->worker) >= JOBS_MAX)
-		return -ENOBUFS;
-	set_job = malloc(sizeof(*set_job));
-	if (!set_job)
-		return -ENOMEM;
-	*set_job = (struct set_job){ { run_set_job, finish_set_job }, probe, work, done, job };
-	worker_submit(instance->owner->worker, &set_job->job);
-	return 0;
+		wind_down(instance);
 }
 
 void probe_log(const struct probe *probe, int priority, const char *format, ...)
@@ -233,6 +286,6 @@ void probe_log(const struct probe *probe, int priority, const char *format, ...)
 	va_end(arguments);
 	if (options->on_log && priority != LOG_DEBUG)
 		options->on_log(options->user, probe->set, priority, buffer_string(&message));
-	else if (!options->tracer || priority <= LOG_WARNING || log_debugging())
+	else if (!options->interactive || priority <= LOG_WARNING || log_debugging())
 		log_message(priority, "%s: %s", probe->set->name, buffer_string(&message));
 }

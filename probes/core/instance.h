@@ -18,16 +18,36 @@ struct program {
 	uint64_t skipped_before;
 };
 
-/* A set, from when it is asked to start until it has stopped. One that fails stays, to say why. */
+/* A set or service, from when it is asked to start until it has stopped. One that fails stays, to say why. */
 struct instance {
 	struct probe probe; /* first, so that either leads to the other */
 	struct probes *owner;
+	struct slot *slot;
 	struct set_settings *settings;
 	enum set_state state;
+	bool started; /* its `start` has been called, and its `stop` not yet */
+	bool ready;   /* its first jobs are done */
 	bool stopping;
 	struct job job; /* loads, then unloads */
+	struct set_job *jobs;
+	size_t job_count;
 	int error;
 	char failure[1024];
+	struct btf *kernel_btf; /* while it loads */
+
+	char *scope;
+	int scope_fd;
+	uint64_t scope_id;
+	uint64_t ring_cpus;
+
+	/* The services that it holds, by their slot, and what each had lost by then. */
+	struct {
+		struct instance *instance;
+		uint64_t lost_before[LOSS_REASONS];
+	} services[SERVICES_MAX];
+	/* Of a service. */
+	size_t users;
+	const struct bpf_map *lent[SERVICE_MAPS_MAX];
 
 	struct rings rings;
 	int losses_fd;
@@ -51,7 +71,14 @@ struct instance {
 	struct {
 		size_t first_value; /* past the WHO labels, if it has them */
 		size_t values;
-	} labels[PROBE_METRICS_MAX];
+	} * labels; /* for each metric */
+};
+
+/* The place of one set or service. Its next instance starts once the last has left the kernel. */
+struct slot {
+	const struct probe_service *service; /* NULL for a set */
+	struct set_settings *wanted;
+	struct instance *current, *leaving;
 };
 
 enum {
@@ -65,53 +92,56 @@ enum {
 struct probes {
 	struct probes_options options;
 	struct worker *worker;
-	struct join *join;
 	struct metric *health[HEALTH_METRICS];
 	sd_event_source *timer, *catch_up;
 	uint64_t ticked_ns;
 
-	struct instance *cgroups;
-	struct instance *instances[SET_COUNT];
+	struct slot sets[SETS_MAX], services[SERVICES_MAX];
+	const struct slot *names; /* the service that names cgroups */
 	struct rings *draining;
-
-	/* What probes_apply() asked for and is still to do. */
-	enum {
-		PHASE_SETTLED,
-		PHASE_STOPPING,
-		PHASE_STARTING
-	} phase;
-	struct set_settings *wanted[SET_COUNT];
-	char *wanted_scope;
-	struct job privileges_job;
+	bool applying; /* `on_settled` is due */
 	uint64_t capabilities;
 
 	char *scope; /* NULL for none */
-	uint64_t scope_id;
 	uint64_t ring_cpus;
-	bool join_allowed;
 	bool pid_label;
 
-	/* Made by the helper thread when the first set loads. */
 	struct bpf_object_open_opts open_options;
-	struct btf *kernel_btf;
 	struct syscalls syscalls;
-	int scope_fd, contexts_fd, join_fd;
 };
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names to declare */
+#define FOREACH_SLOT(each, slots)                                                                            \
+	for (__typeof__(&(slots)[0]) each = (slots); each < (slots) + ELEMENTSOF(slots); each++)
+#define FOREACH_INSTANCE(each, slots)                                                                        \
+	FOREACH_SLOT (slot_, slots)                                                                          \
+		for (struct instance *each = slot_->current; each; (each) = NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline struct instance *instance_of(const struct probe *probe)
 {
 	return (struct instance *)probe;
 }
 
-/* instance.c: the life of one set. */
-struct instance *instance_start(struct probes *probes, struct set_settings *settings);
-/* `*slot` is NULL from now on, and the instance is freed once the helper thread is idle. */
-void instance_stop(struct instance **slot);
+/* instance.c: the life of one set or service. */
+bool set_uses_service(const struct probe_set *set, const struct probe_service *service);
+/* Takes the slot's `wanted`, and makes its `current`. */
+void instance_start(struct probes *probes, struct slot *slot);
+/* Moves the slot's `current`, if any, to `leaving`, which is NULL again once that is freed. */
+void instance_stop(struct slot *slot);
 
-/* loader.c, on the helper thread. */
+/* jobs.c */
+void jobs_abandon_file_jobs(struct instance *instance);
+void jobs_tell_of_stuck_ones(struct instance *instance);
+/* Whether it has no jobs, or only stuck ones. */
+bool jobs_are_quiet(const struct instance *instance);
+
+/* loader.c. The first two are for a helper thread. */
 int loader_prepare(struct instance *instance);
 void loader_release(struct instance *instance);
-int loader_set_scope(struct probes *probes);
+/* Runs of its programs, and of the shared ones that it has hooked, that the kernel has skipped. */
+uint64_t loader_skipped(struct instance *instance);
+int loader_set_scope(struct instance *instance);
 
 /* health.c: what sonde says about its sets. */
 int health_init(struct probes *probes);
@@ -120,5 +150,6 @@ void health_export(struct instance *instance);
 void health_sample(struct instance *instance, uint64_t now_ns);
 void health_forget(struct instance *instance);
 
-/* probes.c */
-int probes_on_wake(sd_event_source *source, int fd, uint32_t events, void *user);
+/* drain.c: taking events in, and the timers. */
+int drain_start(struct probes *probes);
+int drain_on_wake(sd_event_source *source, int fd, uint32_t events, void *user);

@@ -44,46 +44,37 @@ static int fail_in_kernel(struct probe *probe, int error, const char *what)
 
 static int create_map(int *fd, enum bpf_map_type type, const char *name, size_t value_size, size_t entries)
 {
-	if (*fd < 0)
-		*fd = bpf_map_create(type, name, sizeof(__u32), value_size, entries, NULL);
+	*fd = bpf_map_create(type, name, sizeof(__u32), value_size, entries, NULL);
 	return MIN(*fd, 0);
 }
 
-int loader_set_scope(struct probes *probes)
+int loader_set_scope(struct instance *instance)
 {
-	_cleanup_close_ int directory = open(probes->scope, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	_cleanup_close_ int directory = open(instance->scope, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	struct stat status;
 	__u32 key = 0;
 	int r;
 
 	if (directory < 0 || fstat(directory, &status) < 0)
 		return -errno;
-	r = bpf_map_update_elem(probes->scope_fd, &key, &directory, BPF_ANY);
+	r = bpf_map_update_elem(instance->scope_fd, &key, &directory, BPF_ANY);
 	if (r == 0)
-		probes->scope_id = status.st_ino;
+		instance->scope_id = status.st_ino;
 	return r;
 }
 
 static int create_maps(struct instance *instance)
 {
-	struct probes *probes = instance->owner;
-	int r = create_map(&instance->losses_fd, BPF_MAP_TYPE_PERCPU_ARRAY, "sonde_losses", sizeof(__u64),
-			   LOSS_REASONS);
-
-	if (r == 0)
-		r = create_map(&probes->scope_fd, BPF_MAP_TYPE_CGROUP_ARRAY, "sonde_scope", sizeof(__u32), 1);
-	if (r == 0)
-		r = create_map(&probes->join_fd, BPF_MAP_TYPE_ARRAY, "sonde_join", sizeof(__u32), 1);
-	if (r == 0 && instance->probe.set->join_role != JOIN_NONE)
-		r = create_map(&probes->contexts_fd, BPF_MAP_TYPE_LRU_HASH, "sonde_contexts",
-			       sizeof(struct thread_context), THREAD_CONTEXTS_MAX);
-	return r;
+	return create_map(&instance->losses_fd, BPF_MAP_TYPE_PERCPU_ARRAY, "sonde_losses", sizeof(__u64),
+			  LOSS_REASONS)
+		       ?: create_map(&instance->scope_fd, BPF_MAP_TYPE_CGROUP_ARRAY, "sonde_scope",
+				     sizeof(__u32), 1);
 }
 
 static int create_rings(struct instance *instance)
 {
-	/* Cgroups change under one kernel lock, and their events must keep their order. */
-	size_t group = instance->probe.set->fields ? instance->owner->ring_cpus : 0;
+	/* A service's events are rare, and keep their order in one ring without a time. */
+	size_t group = instance->slot->service ? 0 : instance->ring_cpus;
 	size_t size = sysconf(_SC_PAGESIZE);
 	int cpus = libbpf_num_possible_cpus();
 
@@ -108,7 +99,6 @@ static bool clock_is_shifted(void)
 int loader_prepare(struct instance *instance)
 {
 	struct probe *probe = &instance->probe;
-	struct probes *probes = instance->owner;
 	int r = capabilities_check(probe);
 
 	if (r < 0)
@@ -130,10 +120,10 @@ int loader_prepare(struct instance *instance)
 		return probe_fail(probe, r, "this kernel has no BPF ring buffers; use Linux 5.10 or later");
 	if (r < 0)
 		return fail_in_kernel(probe, r, "create a BPF ring buffer");
-	r = probes->scope && !probes->scope_id ? loader_set_scope(probes) : 0;
+	r = instance->scope ? loader_set_scope(instance) : 0;
 	if (r < 0)
 		return probe_fail(probe, r, "cannot use the cgroup %s: %s; name a directory of cgroup v2",
-				  probes->scope, strerror(-r));
+				  instance->scope, strerror(-r));
 	return 0;
 }
 
@@ -144,11 +134,11 @@ const struct bpf_object_open_opts *probe_open_options(struct probe *probe)
 
 const struct btf *probe_kernel_btf(struct probe *probe)
 {
-	struct probes *probes = instance_of(probe)->owner;
+	struct instance *instance = instance_of(probe);
 
-	if (!probes->kernel_btf)
-		probes->kernel_btf = btf__parse_raw(KERNEL_BTF_PATH);
-	return probes->kernel_btf;
+	if (!instance->kernel_btf)
+		instance->kernel_btf = btf__parse_raw(KERNEL_BTF_PATH);
+	return instance->kernel_btf;
 }
 
 int probe_tracepoint_arguments(struct probe *probe, const char *name)
@@ -200,9 +190,8 @@ void probe_forget(struct probe *probe, const struct bpf_object_skeleton *skeleto
 	pthread_mutex_unlock(&instance->programs_lock);
 }
 
-uint64_t probe_skipped(struct probe *probe)
+uint64_t loader_skipped(struct instance *instance)
 {
-	struct instance *instance = instance_of(probe);
 	uint64_t total;
 
 	pthread_mutex_lock(&instance->programs_lock);
@@ -219,9 +208,10 @@ static int set_constants(struct instance *instance, struct bpf_object *object)
 	struct bpf_map *map = bpf_object__find_map_by_name(object, ".rodata.sonde");
 	struct sonde_config config = {
 		.filter = instance->probe.filter,
-		.tracing = instance->probe.tracing,
+		.wish = instance->probe.wish,
+		.recording = instance->probe.recording,
 		.scoped = instance->probe.scope != NULL,
-		.ring_cpus = instance->rings.count > 1 ? instance->owner->ring_cpus : 0,
+		.ring_cpus = instance->rings.count > 1 ? instance->ring_cpus : 0,
 		.ring_shift = __builtin_ctzl(instance->rings.rings[0].size),
 	};
 	struct stat namespace;
@@ -231,26 +221,42 @@ static int set_constants(struct instance *instance, struct bpf_object *object)
 	return map ? bpf_map__set_initial_value(map, &config, sizeof(config)) : 0;
 }
 
+static int share_map(struct bpf_object *object, const char *name, int fd)
+{
+	struct bpf_map *map = bpf_object__find_map_by_name(object, name);
+
+	return map ? bpf_map__reuse_fd(map, fd) : 0;
+}
+
 static int share_maps(struct instance *instance, struct bpf_object *object)
 {
-	const struct probes *probes = instance->owner;
-	const struct {
-		const char *name;
-		int fd;
-	} shared[] = {
-		{ "sonde_ring", instance->rings.rings[0].fd }, { "sonde_rings", instance->rings.array_fd },
-		{ "sonde_losses", instance->losses_fd },       { "sonde_scope", probes->scope_fd },
-		{ "sonde_contexts", probes->contexts_fd },     { "sonde_join", probes->join_fd },
-	};
-	int r = 0;
+	int r = share_map(object, "sonde_ring", instance->rings.rings[0].fd);
 
-	for (size_t i = 0; r == 0 && i < ELEMENTSOF(shared); i++) {
-		struct bpf_map *map = bpf_object__find_map_by_name(object, shared[i].name);
+	r = r ?: share_map(object, "sonde_rings", instance->rings.array_fd);
+	r = r ?: share_map(object, "sonde_losses", instance->losses_fd);
+	r = r ?: share_map(object, "sonde_scope", instance->scope_fd);
+	for (size_t i = 0; i < SERVICES_MAX; i++) {
+		const struct instance *service = instance->services[i].instance;
 
-		if (map && shared[i].fd >= 0)
-			r = bpf_map__reuse_fd(map, shared[i].fd);
+		for (size_t j = 0; service && j < SERVICE_MAPS_MAX && service->lent[j]; j++)
+			r = r
+				    ?: share_map(object, bpf_map__name(service->lent[j]),
+						 bpf_map__fd(service->lent[j]));
 	}
 	return r;
+}
+
+int service_lend_map(struct probe *service, const struct bpf_map *map)
+{
+	const struct bpf_map **lent = instance_of(service)->lent;
+
+	for (size_t i = 0; i < SERVICE_MAPS_MAX; i++) {
+		if (!lent[i]) {
+			lent[i] = map;
+			return 0;
+		}
+	}
+	return probe_fail(service, E2BIG, "it lends more than %d maps", SERVICE_MAPS_MAX);
 }
 
 int probe_load(struct probe *probe, struct bpf_object_skeleton *skeleton)
@@ -281,7 +287,7 @@ int probe_hook_syscalls(struct probe *probe, struct bpf_program *program, const 
 		return fail_in_kernel(probe, fd, "hook the syscalls");
 	bpf_program__set_autoattach(program, false);
 	for (size_t i = 0; i < instance->program_count; i++)
-		if (instance->programs[i].object == syscalls)
+		if (instance->programs[i].fd == fd)
 			return 0;
 	remember_program(instance, syscalls, fd);
 	return 0;
@@ -300,4 +306,5 @@ void loader_release(struct instance *instance)
 	instance->program_count = 0;
 	rings_close(&instance->rings);
 	closep(&instance->losses_fd);
+	closep(&instance->scope_fd);
 }

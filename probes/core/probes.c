@@ -1,4 +1,4 @@
-#include <bpf/bpf.h>
+/* Starts and stops sets and services until they match the settings. Each goes at its own pace. */
 #include <errno.h>
 #include <linux/magic.h>
 #include <malloc.h>
@@ -7,125 +7,12 @@
 #include <sys/vfs.h>
 
 #include "base/cleanup.h"
-#include "base/clock.h"
-#include "probes/activity/join.h"
 #include "probes/core/capabilities.h"
 #include "probes/core/instance.h"
-#include "probes/names/cgroups.h"
-
-/* A scrape drains too, and so does a ring that fills, so the daemon's timer can be slow. */
-#define DAEMON_DRAIN_US 250000
-#define TRACE_DRAIN_US 50000
-#define COLLECT_TRIES_MAX 50
-#define TIMER_ACCURACY_US 5000
-#define TICK_NS (NS_PER_S - 20 * NS_PER_MS)
-
-/* NOLINTBEGIN(bugprone-macro-parentheses): the arguments are names to declare */
-#define FOREACH_INSTANCE(instance, probes)                                                                   \
-	for (size_t index_ = 0; index_ < SET_COUNT; index_++)                                                \
-		for (struct instance *instance = (probes)->instances[index_]; instance; (instance) = NULL)
-/* NOLINTEND(bugprone-macro-parentheses) */
-
-static bool drain(struct probes *probes, size_t budget)
-{
-	uint64_t horizon_ns;
-	bool complete;
-
-	if (probes->options.tracer)
-		tracer_follow_clock(probes->options.tracer);
-	complete = rings_drain(probes->draining, budget, &horizon_ns);
-	if (!complete)
-		sd_event_source_set_enabled(probes->catch_up, SD_EVENT_ONESHOT);
-	if (probes->options.tracer)
-		tracer_release(probes->options.tracer, horizon_ns);
-	if (probes->options.on_drained)
-		probes->options.on_drained(probes->options.user);
-	return complete;
-}
-
-int probes_on_wake(sd_event_source *source _unused_, int fd _unused_, uint32_t events _unused_, void *user)
-{
-	drain(user, DRAIN_BUDGET);
-	return 0;
-}
-
-/* A timer that is always due, rather than a deferred source, so that the loop polls between two budgets. */
-static int on_catch_up(sd_event_source *source _unused_, uint64_t usec _unused_, void *user)
-{
-	drain(user, DRAIN_BUDGET);
-	return 0;
-}
-
-/* A service's cgroup is removed and made anew at each restart. The kernel's map would keep the old one. */
-static bool follow_scope(struct probes *probes)
-{
-	struct stat status;
-
-	if (!probes->scope || probes->phase != PHASE_SETTLED || stat(probes->scope, &status) < 0 ||
-	    status.st_ino == probes->scope_id || loader_set_scope(probes) < 0)
-		return false;
-	if (!probes->options.tracer)
-		log_info("the cgroup %s was made anew, and is watched again", probes->scope);
-	return true;
-}
-
-static void tick_cgroups(struct probes *probes, uint64_t now_ns)
-{
-	struct instance *cgroups = probes->cgroups;
-	bool moved = follow_scope(probes);
-	uint64_t lost;
-
-	if (!cgroups || cgroups->state != SET_RUNNING)
-		return;
-	cgroups->probe.set->tick(&cgroups->probe, now_ns);
-	lost = cgroups->lost[LOSS_RING_FULL];
-	health_read_losses(cgroups);
-	if (!moved && lost == cgroups->lost[LOSS_RING_FULL])
-		return;
-	cgroups_rescan(&cgroups->probe);
-	if (probes->options.metrics)
-		metrics_forget(probes->options.metrics);
-}
-
-static int on_timer(sd_event_source *source, uint64_t usec _unused_, void *user)
-{
-	struct probes *probes = user;
-	uint64_t now_ns;
-
-	drain(probes, DRAIN_BUDGET);
-	now_ns = monotonic_ns();
-	sd_event_source_set_time(source, now_ns / NS_PER_US +
-						 (probes->options.tracer ? TRACE_DRAIN_US : DAEMON_DRAIN_US));
-	if (now_ns - probes->ticked_ns < TICK_NS)
-		return 0;
-	probes->ticked_ns = now_ns;
-	tick_cgroups(probes, now_ns);
-	FOREACH_INSTANCE (instance, probes) {
-		if (instance->state != SET_RUNNING)
-			continue;
-		if (instance->probe.set->tick)
-			instance->probe.set->tick(&instance->probe, now_ns);
-		health_sample(instance, now_ns);
-	}
-	return 0;
-}
-
-void probes_collect(struct probes *probes)
-{
-	/* With no budget, a drain stops short only behind an event whose program has lost its CPU. */
-	for (int tries = 1; !drain(probes, SIZE_MAX) && tries < COLLECT_TRIES_MAX; tries++)
-		;
-	FOREACH_INSTANCE (instance, probes) {
-		if (instance->state == SET_RUNNING && instance->probe.set->collect)
-			instance->probe.set->collect(&instance->probe);
-		health_read_losses(instance);
-		health_export(instance);
-	}
-}
 
 bool probes_have_view(const struct probes *probes)
 {
-	FOREACH_INSTANCE (instance, probes)
+	FOREACH_INSTANCE (instance, probes->sets)
 		if (instance->state == SET_RUNNING && instance->probe.own_view)
 			return true;
 	return false;
@@ -133,22 +20,9 @@ bool probes_have_view(const struct probes *probes)
 
 void probes_draw(struct probes *probes, struct buffer *out)
 {
-	FOREACH_INSTANCE (instance, probes)
+	FOREACH_INSTANCE (instance, probes->sets)
 		if (instance->state == SET_RUNNING && instance->probe.own_view)
 			instance->probe.set->draw(&instance->probe, out);
-}
-
-static void update_join(struct probes *probes)
-{
-	bool roles[JOIN_IO + 1] = { false };
-	__u32 key = 0, active;
-
-	FOREACH_INSTANCE (instance, probes)
-		roles[instance->probe.set->join_role] |= instance->state == SET_RUNNING;
-	active = probes->join_allowed && roles[JOIN_STATEMENTS] && roles[JOIN_IO];
-	join_set_active(probes->join, active);
-	if (probes->join_fd >= 0)
-		bpf_map_update_elem(probes->join_fd, &key, &active, BPF_ANY);
 }
 
 void probes_raise_privileges(struct probes *probes, bool raised)
@@ -156,71 +30,108 @@ void probes_raise_privileges(struct probes *probes, bool raised)
 	capabilities_use(raised ? CAPABILITIES_ALL : probes->capabilities);
 }
 
-static void use_capabilities(struct job *job)
+static const struct probe_set *set_of(const struct slot *slot)
 {
-	capabilities_use(
-		((struct probes *)((char *)job - offsetof(struct probes, privileges_job)))->capabilities);
+	return slot->wanted ? slot->wanted->set : slot->current ? slot->current->probe.set : NULL;
 }
 
-/* The daemon keeps in use only what its sets need. Capabilities belong to a thread, so both must change. */
+/* The daemon keeps in use only what its sets need. Capabilities belong to a thread, so all must change. */
 static void limit_capabilities(struct probes *probes)
 {
-	probes->capabilities = probes->options.tracer ? CAPABILITIES_ALL : capabilities_of(&cgroups_set);
-	for (size_t i = 0; i < SET_COUNT; i++)
-		if (probes->instances[i] || probes->wanted[i])
-			probes->capabilities |= capabilities_of(probe_sets[i]);
-	probes->privileges_job = (struct job){ .work = use_capabilities, .done = use_capabilities };
-	worker_submit(probes->worker, &probes->privileges_job);
+	probes->capabilities = probes->options.interactive ? CAPABILITIES_ALL : capabilities_of(NULL);
+	FOREACH_SLOT (slot, probes->sets)
+		probes->capabilities |= capabilities_of(set_of(slot));
+	capabilities_use(probes->capabilities);
+	worker_renew_threads(probes->worker);
 }
 
-static void start_wanted(struct probes *probes)
+/* Whether it was started under the present values of the settings that all sets share. */
+static bool is_up_to_date(const struct instance *instance)
 {
-	probes->phase = PHASE_STARTING;
-	limit_capabilities(probes);
-	if (!probes->cgroups) {
-		struct set_settings *settings = set_settings_new(&cgroups_set);
+	const struct probes *probes = instance->owner;
 
-		free(probes->scope);
-		probes->scope = probes->wanted_scope ? strdup(probes->wanted_scope) : NULL;
-		probes->scope_id = 0;
-		/* Out of memory. No set may run without the scope that it was meant to have. */
-		if (!settings || (probes->wanted_scope && !probes->scope)) {
-			set_settings_free(settings);
-			return;
-		}
-		probes->cgroups = instance_start(probes, settings);
+	return instance->ring_cpus == probes->ring_cpus &&
+	       strcmp(instance->scope ?: "", probes->scope ?: "") == 0;
+}
+
+static bool is_needed(const struct probes *probes, const struct probe_service *service)
+{
+	FOREACH_SLOT (slot, probes->sets) {
+		bool lives = slot->wanted || (slot->current && slot->current->state != SET_FAILED);
+
+		if (lives && set_uses_service(set_of(slot), service))
+			return true;
 	}
-	for (size_t i = 0; i < SET_COUNT; i++) {
-		if (!probes->wanted[i])
-			continue;
-		probes->instances[i] = instance_start(probes, TAKE_PTR(probes->wanted[i]));
+	return false;
+}
+
+static void advance_service(struct probes *probes, struct slot *slot)
+{
+	struct instance *current = slot->current;
+	bool needed = is_needed(probes, slot->service);
+
+	if (current && !current->users && (!needed || !is_up_to_date(current)))
+		instance_stop(slot);
+	if (needed && slot->wanted && !slot->current && !slot->leaving)
+		instance_start(probes, slot);
+}
+
+static bool has_its_services(const struct probes *probes, const struct probe_set *set)
+{
+	FOREACH_SLOT (slot, probes->services) {
+		if (slot->service && set_uses_service(set, slot->service) &&
+		    (slot->wanted || (slot->current && slot->current->state == SET_STARTING)))
+			return false;
 	}
+	return true;
+}
+
+static void advance_set(struct probes *probes, struct slot *slot)
+{
+	struct instance *current = slot->current;
+
+	if (current)
+		jobs_tell_of_stuck_ones(current);
+	if (current && current->state != SET_STARTING && jobs_are_quiet(current))
+		current->ready = true;
+	if (slot->wanted && !slot->leaving && has_its_services(probes, slot->wanted->set))
+		instance_start(probes, slot);
+}
+
+static bool is_settled(const struct probes *probes)
+{
+	FOREACH_SLOT (slot, probes->sets)
+		if (slot->wanted || slot->leaving || (slot->current && !slot->current->ready))
+			return false;
+	FOREACH_SLOT (slot, probes->services)
+		if (slot->leaving || (slot->current && slot->current->state == SET_STARTING))
+			return false;
+	return true;
 }
 
 static void settle(struct probes *probes)
 {
-	bool any_running = false;
-
-	probes->phase = PHASE_SETTLED;
-	update_join(probes);
-	FOREACH_INSTANCE (instance, probes) {
-		any_running |= instance->state == SET_RUNNING;
+	probes->applying = false;
+	FOREACH_INSTANCE (instance, probes->sets)
 		health_export(instance);
-	}
-	if (any_running && probes->cgroups && probes->cgroups->state == SET_FAILED)
-		log_warning("units and containers will have no names: %s", probes->cgroups->failure);
+	FOREACH_INSTANCE (service, probes->services)
+		if (service->state == SET_FAILED && service->slot->service->loss_without)
+			log_warning("%s: %s", service->slot->service->loss_without, service->failure);
 	/* Loading leaves megabytes of the kernel's type information behind in the heap. */
 	malloc_trim(0);
 	probes->options.on_settled(probes->options.user);
 }
 
-static void on_idle(void *user)
+static void advance(void *user)
 {
 	struct probes *probes = user;
 
-	if (probes->phase == PHASE_STOPPING)
-		start_wanted(probes);
-	else if (probes->phase == PHASE_STARTING)
+	FOREACH_SLOT (slot, probes->services)
+		if (slot->service)
+			advance_service(probes, slot);
+	FOREACH_SLOT (slot, probes->sets)
+		advance_set(probes, slot);
+	if (probes->applying && is_settled(probes))
 		settle(probes);
 }
 
@@ -241,39 +152,61 @@ int probes_check_scope(const char *cgroup, struct buffer *error)
 	return -EINVAL;
 }
 
+static bool may_stay(const struct instance *instance)
+{
+	return instance && instance->state == SET_RUNNING && is_up_to_date(instance);
+}
+
+static void apply_to_set(struct slot *slot, struct set_settings **settings)
+{
+	if (may_stay(slot->current) && set_settings_equal(slot->current->settings, *settings))
+		return;
+	instance_stop(slot);
+	if ((*settings)->enabled)
+		slot->wanted = TAKE_PTR(*settings);
+}
+
+static void apply_to_service(struct probes *probes, struct slot *slot, struct set_settings *settings)
+{
+	struct instance *current = slot->current;
+
+	slot->service = (const struct probe_service *)settings->set;
+	if (slot->service->name_cgroup)
+		probes->names = slot;
+	set_settings_free(TAKE_PTR(slot->wanted));
+	if (!may_stay(current)) {
+		slot->wanted = settings;
+		if (current && current->state == SET_FAILED)
+			instance_stop(slot);
+		return;
+	}
+	set_settings_free(current->settings);
+	current->settings = settings;
+	current->probe.settings = settings->own;
+	if (slot->service->configure)
+		slot->service->configure(&current->probe);
+}
+
 int probes_apply(struct probes *probes, struct probes_settings *settings)
 {
 	char *scope = *settings->cgroup ? realpath(settings->cgroup, NULL) : NULL;
-	bool restart_all;
 
 	if (*settings->cgroup && !scope)
 		return -errno;
-	restart_all = settings->ring_cpus != probes->ring_cpus ||
-		      strcmp(scope ? scope : "", probes->scope ? probes->scope : "") != 0;
-	free(probes->wanted_scope);
-	probes->wanted_scope = scope;
-	probes->join_allowed = settings->join;
+	free(probes->scope);
+	probes->scope = scope;
+	probes->ring_cpus = settings->ring_cpus;
 	probes->pid_label = settings->pid_label;
 	if (probes->options.metrics)
 		metrics_forget(probes->options.metrics);
 
-	for (size_t i = 0; i < SET_COUNT; i++) {
-		struct instance *instance = probes->instances[i];
-
-		if (instance && !restart_all && instance->state == SET_RUNNING &&
-		    set_settings_equal(instance->settings, settings->sets[i]))
-			continue;
-		instance_stop(&probes->instances[i]);
-		if (settings->sets[i]->enabled)
-			probes->wanted[i] = TAKE_PTR(settings->sets[i]);
-	}
-	if (restart_all || (probes->cgroups && probes->cgroups->state != SET_RUNNING))
-		instance_stop(&probes->cgroups);
-	probes->ring_cpus = settings->ring_cpus;
-	update_join(probes);
-	probes->phase = PHASE_STOPPING;
-	if (worker_load(probes->worker) == 0)
-		start_wanted(probes);
+	for (size_t i = 0; i < SETS_MAX && settings->sets[i]; i++)
+		apply_to_set(&probes->sets[i], &settings->sets[i]);
+	for (size_t i = 0; i < SERVICES_MAX && settings->services[i]; i++)
+		apply_to_service(probes, &probes->services[i], TAKE_PTR(settings->services[i]));
+	limit_capabilities(probes);
+	probes->applying = true;
+	worker_announce(probes->worker);
 	return 0;
 }
 
@@ -294,19 +227,6 @@ static void prepare_process(void)
 		setrlimit(RLIMIT_NOFILE, &(struct rlimit){ files.rlim_max, files.rlim_max });
 }
 
-static int start_timers(struct probes *probes)
-{
-	sd_event *loop = probes->options.loop;
-	int r = sd_event_add_time(loop, &probes->timer, CLOCK_MONOTONIC, 0, TIMER_ACCURACY_US, on_timer,
-				  probes);
-
-	if (r >= 0)
-		r = sd_event_source_set_enabled(probes->timer, SD_EVENT_ON);
-	if (r >= 0)
-		r = sd_event_add_time(loop, &probes->catch_up, CLOCK_MONOTONIC, 0, 1, on_catch_up, probes);
-	return r;
-}
-
 int probes_new(struct probes **result, const struct probes_options *options)
 {
 	struct probes *probes = malloc(sizeof(*probes));
@@ -316,20 +236,17 @@ int probes_new(struct probes **result, const struct probes_options *options)
 		return -ENOMEM;
 	*probes = (struct probes){
 		.options = *options,
-		.join = join_new(),
 		.capabilities = CAPABILITIES_ALL,
 		/* Left to itself, libbpf looks in the BTF of modules too, which takes CAP_SYS_ADMIN. */
 		.open_options = { .sz = sizeof(probes->open_options), .btf_custom_path = KERNEL_BTF_PATH },
-		.scope_fd = -1,
-		.contexts_fd = -1,
-		.join_fd = -1,
+		.syscalls.lock = PTHREAD_MUTEX_INITIALIZER,
 	};
 	prepare_process();
-	r = probes->join ? health_init(probes) : -ENOMEM;
+	r = health_init(probes);
 	if (r >= 0)
-		r = worker_new(&probes->worker, options->loop, on_idle, probes);
+		r = worker_new(&probes->worker, options->loop, advance, probes);
 	if (r >= 0)
-		r = start_timers(probes);
+		r = drain_start(probes);
 	if (r < 0) {
 		probes_free(probes);
 		return r;
@@ -338,29 +255,31 @@ int probes_new(struct probes **result, const struct probes_options *options)
 	return 0;
 }
 
+static bool is_empty(const struct probes *probes)
+{
+	FOREACH_INSTANCE (service, probes->services)
+		return false;
+	return is_settled(probes);
+}
+
 void probes_free(struct probes *probes)
 {
 	if (!probes)
 		return;
-	probes->phase = PHASE_SETTLED;
-	for (size_t i = 0; i < SET_COUNT; i++) {
-		instance_stop(&probes->instances[i]);
-		set_settings_free(probes->wanted[i]);
+	probes->applying = false;
+	FOREACH_SLOT (slot, probes->sets) {
+		set_settings_free(TAKE_PTR(slot->wanted));
+		instance_stop(slot);
 	}
-	instance_stop(&probes->cgroups);
-	if (probes->worker)
-		worker_finish(probes->worker);
+	FOREACH_SLOT (slot, probes->services)
+		set_settings_free(TAKE_PTR(slot->wanted));
+	while (!is_empty(probes))
+		worker_wait(probes->worker);
 	worker_free(probes->worker);
 	sd_event_source_disable_unref(probes->timer);
 	sd_event_source_disable_unref(probes->catch_up);
 	for (size_t i = 0; i < HEALTH_METRICS; i++)
 		metric_free(probes->health[i]);
-	closep(&probes->scope_fd);
-	closep(&probes->contexts_fd);
-	closep(&probes->join_fd);
-	if (probes->join)
-		join_free(probes->join);
 	free(probes->scope);
-	free(probes->wanted_scope);
 	free(probes);
 }

@@ -4,22 +4,25 @@
 
 #include <systemd/sd-event.h>
 
-#include "probes/core/sets.h"
-#include "probes/core/tracer.h"
+#include "probes/core/service.h"
+#include "probes/core/set_settings.h"
+#include "probes/core/sink.h"
 
 struct probes_settings {
 	char *cgroup;
 	uint64_t ring_cpus;
-	bool join;
 	bool pid_label;
-	struct set_settings *sets[SET_COUNT];
+	/* Each list ends at its first NULL, and has the same order every time. */
+	struct set_settings *sets[SETS_MAX];
+	struct set_settings *services[SERVICES_MAX];
 };
 
 struct probes_options {
 	sd_event *loop;
-	struct metrics *metrics; /* to count events; or */
-	struct tracer *tracer;	 /* to print them */
-	/* Takes what the sets log in place of the log, from either thread. Failures to start are not among
+	struct metrics *metrics;       /* to count events in, or NULL */
+	struct sink *sinks[SINKS_MAX]; /* to offer records to; ends at its first NULL */
+	bool interactive;	       /* someone is watching: drain often, and log little */
+	/* Takes what the sets log in place of the log, from any thread. Failures to start are not among
 	 * it. */
 	void (*on_log)(void *user, const struct probe_set *set, int priority, const char *message);
 	/* After probes_apply(): every enabled set has attached to what was already running, or has failed. */
@@ -47,7 +50,7 @@ struct set_status {
 	const char *failure;
 	const struct target *targets;
 	size_t target_count;
-	struct metric *const *metrics;
+	struct metric *const *metrics; /* ends in NULL; NULL unless it is counting */
 	uint64_t events;
 	uint64_t lost[LOSS_REASONS];
 	double event_rate, loss_rate; /* a second, lately */
@@ -67,8 +70,8 @@ int probes_check_scope(const char *cgroup, struct buffer *error);
 
 /*
  * Starts, stops and restarts sets, in the background, until they match `settings`; a running set whose own
- * settings and scope are unchanged is not disturbed. It takes the sets' settings. Wait for `on_settled`
- * before the next call.
+ * settings and scope are unchanged is not disturbed. It takes the settings of sets and services. Wait for
+ * `on_settled` before the next call.
  */
 int probes_apply(struct probes *probes, struct probes_settings *settings);
 

@@ -137,8 +137,10 @@ static bool peek(struct ring *ring, uint64_t until_ns)
 
 		if (length & BPF_RINGBUF_BUSY_BIT)
 			length = await_length(header);
-		if (length & BPF_RINGBUF_BUSY_BIT)
+		if (length & BPF_RINGBUF_BUSY_BIT) {
+			ring->head_ns = 0;
 			return false;
+		}
 		if (length < sizeof(time_ns) || length > EVENT_BYTES_MAX - BPF_RINGBUF_HDR_SZ) {
 			skip(ring, length & ~BPF_RINGBUF_DISCARD_BIT);
 			continue;
@@ -179,6 +181,17 @@ static void take_snapshots(struct rings *list, size_t budget, uint64_t until_ns)
 	}
 }
 
+/* What a set has left undelivered may be the cause of any later event of another. */
+static bool is_held_up(const struct rings *list)
+{
+	const struct rings *rings;
+
+	DL_FOREACH (list, rings)
+		if (!rings->budget && !rings->stands_alone)
+			return true;
+	return false;
+}
+
 bool rings_drain(struct rings *list, size_t budget, uint64_t *horizon_ns)
 {
 	/*
@@ -191,7 +204,7 @@ bool rings_drain(struct rings *list, size_t budget, uint64_t *horizon_ns)
 
 	take_snapshots(list, budget, until_ns);
 	*horizon_ns = until_ns;
-	for (;;) {
+	while (!is_held_up(list)) {
 		uint64_t first_ns = NO_EVENT, second_ns = NO_EVENT;
 		struct rings *owner = NULL;
 		struct ring *first = NULL;

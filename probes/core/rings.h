@@ -20,7 +20,7 @@ struct ring {
 	size_t mapped;
 	const char *data;
 	unsigned long position, end;
-	uint64_t head_ns; /* the time of the next event; UINT64_MAX if there is none for this drain */
+	uint64_t head_ns; /* the time of the next event; UINT64_MAX if this drain has none, 0 if unknown */
 	sd_event_source *source;
 };
 
@@ -31,6 +31,7 @@ struct rings {
 	int array_fd; /* the array of them, for BPF */
 	void (*on_event)(void *user, const void *event, size_t size);
 	void *user;
+	bool stands_alone; /* no other set relies on its events */
 	size_t budget;
 	struct rings *prev, *next;
 };
@@ -45,7 +46,7 @@ void rings_unwatch(struct rings *rings);
 
 /*
  * Delivers the events of a list of sets that ended before this call, in time order; at equal times, earlier
- * sets first. Returns false if a set's budget ran out. `horizon_ns` gets the time up to which all is
- * delivered.
+ * sets first. Returns false if a set's budget ran out, or one of its events is still being written. That ends
+ * the drain for all, unless the set stands alone. `horizon_ns` gets the time up to which all is delivered.
  */
 bool rings_drain(struct rings *list, size_t budget, uint64_t *horizon_ns);

@@ -1,7 +1,6 @@
 /* From an event to its series: the WHO labels, and the short cut that makes a repeat cheap. */
 #include "exporters/series_hash.h"
 #include "probes/core/instance.h"
-#include "probes/names/cgroups.h"
 
 #define MEMO_KEY_BYTES_MAX 512
 #define NO_VALUE UINT16_MAX
@@ -9,11 +8,19 @@
 const struct cgroup_name *probe_cgroup_name(struct probe *probe, uint64_t cgroup_id)
 {
 	static const struct cgroup_name nameless = { "", "", "" };
-	struct instance *cgroups = instance_of(probe)->owner->cgroups;
+	const struct slot *slot = instance_of(probe)->owner->names;
 	const struct cgroup_name *name =
-		cgroups && cgroups->state == SET_RUNNING ? cgroups_find(&cgroups->probe, cgroup_id) : NULL;
+		slot && slot->current && slot->current->state == SET_RUNNING
+			? slot->service->name_cgroup(&slot->current->probe, cgroup_id)
+			: NULL;
 
 	return name ? name : &nameless;
+}
+
+void service_forget_series(struct probe *service)
+{
+	if (service->counting)
+		metrics_forget(instance_of(service)->owner->options.metrics);
 }
 
 /* Returns false for values that are too long to be worth remembering. */
@@ -67,8 +74,6 @@ struct series *probe_series(struct probe *probe, size_t metric, const struct tas
 	uint32_t pid = who && instance->owner->pid_label ? task->pid : 0;
 	struct series_hash hash;
 
-	if (!probe->metrics[metric])
-		return NULL;
 	if (!hash_labels(cgroup_id, pid, values, instance->labels[metric].values, &hash))
 		return look_up(probe, metric, cgroup_id, pid, values);
 	return metric_recall(probe->metrics[metric], hash)

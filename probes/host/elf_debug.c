@@ -10,7 +10,7 @@
 #include <zlib.h>
 
 #include "base/macros.h"
-#include "probes/host/process.h"
+#include "probes/host/file.h"
 
 #define DEBUG_DIR "/usr/lib/debug"
 #define BUILD_ID_MAX 64

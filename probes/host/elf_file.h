@@ -2,7 +2,7 @@
  * Look-ups in ELF files that may be hostile: a container chooses every byte of its binaries, and can
  * shrink them while we read. So nothing is mapped, and every table has a limit.
  *
- * An elf_file belongs to one thread at a time. All of these can block on the file system.
+ * An elf_file belongs to one thread at a time. These can block on the file system: use them in a file job.
  */
 #pragma once
 
@@ -54,6 +54,12 @@ int elf_file_add_debug_file(struct elf_file *file, int root_fd, const char *path
 int elf_file_symbol(struct elf_file *file, const char *name, struct elf_symbol *ret);
 /* The function that holds an address, or -ENOENT. The first call sorts the symbols. */
 int elf_file_function_at(struct elf_file *file, uint64_t address, struct elf_symbol *ret);
+
+/*
+ * Reads the symbols and closes the file, so that freeing it cannot block. From then on only functions by
+ * address, the build id and the two below can be asked for.
+ */
+int elf_file_let_go(struct elf_file *file);
 
 /* Between addresses of code as linked and offsets in the file. -EFAULT outside the executable segments. */
 int elf_file_code_offset(const struct elf_file *file, uint64_t address, uint64_t *ret);

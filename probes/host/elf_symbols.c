@@ -106,6 +106,18 @@ static int sort_functions(struct elf_file *file)
 	return 0;
 }
 
+int elf_file_let_go(struct elf_file *file)
+{
+	int r = file->functions ? 0 : sort_functions(file);
+
+	elf_file_has_build_id(file, NULL, 0); /* libelf keeps the notes that this reads */
+	for (; file; file = file->debug) {
+		elf_cntl(file->elf, ELF_C_FDDONE);
+		closep(&file->fd);
+	}
+	return r;
+}
+
 int elf_file_function_at(struct elf_file *file, uint64_t address, struct elf_symbol *ret)
 {
 	if (!file->functions) {

@@ -8,7 +8,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define PROC_PATH_MAX 80
@@ -88,96 +87,6 @@ static int open_proc(pid_t pid, const char *name, int flags)
 	return fd < 0 ? proc_error() : fd;
 }
 
-/* Takes an O_PATH descriptor or an error. Opening a device or a pipe could hang, or act on hardware. */
-static int reopen_regular(int path_fd)
-{
-	_cleanup_close_ int owned = path_fd;
-	char path[PROC_PATH_MAX];
-	struct stat st;
-
-	if (owned < 0)
-		return owned;
-	if (fstat(owned, &st) < 0)
-		return -errno;
-	if (!S_ISREG(st.st_mode) || st.st_size == 0) /* as in /proc, where a read can have effects */
-		return -ENOENT;
-
-	/* Without O_NONBLOCK, the file's owner could hold us up with a lease. */
-	snprintf(path, sizeof(path), "/proc/self/fd/%d", owned);
-	int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-	return fd < 0 ? -errno : fd;
-}
-
-#define WALK_DEPTH_MAX 32
-#define WALK_LINKS_MAX 16
-
-/* What openat2()'s RESOLVE_IN_ROOT does; systemd's RestrictSUIDSGID refuses that call. */
-struct walk {
-	int root;
-	int below[WALK_DEPTH_MAX]; /* so that ".." never asks the file system, which could lead outside */
-	size_t depth;
-	unsigned links;
-	char path[PATH_MAX];
-	char *rest;
-};
-
-static void walk_up_to(struct walk *walk, size_t depth)
-{
-	while (walk->depth > depth)
-		close(walk->below[--walk->depth]);
-}
-
-static int walk_follow(struct walk *walk, int link_fd)
-{
-	char target[PATH_MAX];
-	ssize_t length = readlinkat(link_fd, "", target, sizeof(target) - 1);
-
-	if (length <= 0 || ++walk->links > WALK_LINKS_MAX)
-		return -ELOOP;
-
-	size_t room = sizeof(target) - length;
-	if ((size_t)snprintf(target + length, room, "/%s", walk->rest ? walk->rest : "") >= room)
-		return -ENAMETOOLONG;
-	if (target[0] == '/')
-		walk_up_to(walk, 0);
-	walk->rest = memcpy(walk->path, target, sizeof(target));
-	return 0;
-}
-
-static int walk_step(struct walk *walk, const char *name)
-{
-	if (strcmp(name, "..") == 0 && walk->depth > 0)
-		walk_up_to(walk, walk->depth - 1);
-	if (!name[0] || strcmp(name, ".") == 0 || strcmp(name, "..") == 0)
-		return 0;
-
-	int directory = walk->depth > 0 ? walk->below[walk->depth - 1] : walk->root;
-	_cleanup_close_ int fd = openat(directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-	struct stat st;
-
-	if (fd < 0 || fstat(fd, &st) < 0)
-		return -errno;
-	if (S_ISLNK(st.st_mode))
-		return walk_follow(walk, fd);
-	if (walk->depth == WALK_DEPTH_MAX)
-		return -ENAMETOOLONG;
-	walk->below[walk->depth++] = TAKE_FD(fd);
-	return 0;
-}
-
-int file_open_in_root(int root_fd, const char *path)
-{
-	struct walk walk = { .root = root_fd, .rest = walk.path };
-	int r = snprintf(walk.path, sizeof(walk.path), "%s", path) < PATH_MAX ? 0 : -ENAMETOOLONG;
-
-	while (r == 0 && walk.rest)
-		r = walk_step(&walk, strsep(&walk.rest, "/"));
-	if (r == 0)
-		r = walk.depth > 0 ? reopen_regular(walk.below[--walk.depth]) : -ENOENT;
-	walk_up_to(&walk, 0);
-	return r;
-}
-
 static void strip_deleted(char *path)
 {
 	static const char mark[] = " (deleted)";
@@ -215,9 +124,17 @@ int process_name(pid_t pid, char name[COMM_SIZE])
 	return 0;
 }
 
-int process_open_exe(pid_t pid)
+int process_find_exe(pid_t pid)
 {
-	return reopen_regular(open_proc(pid, "exe", O_PATH));
+	return open_proc(pid, "exe", O_PATH);
+}
+
+dev_t process_device(pid_t pid)
+{
+	_cleanup_close_ int reference = process_find_exe(pid);
+	struct file_stamp stamp;
+
+	return reference >= 0 && file_stamp_of(reference, &stamp) == 0 ? stamp.device : 0;
 }
 
 int process_open_root(pid_t pid)
@@ -253,21 +170,21 @@ static bool parse_mapping(char *line, struct mapping *ret)
 }
 
 /* map_files gives the very file, even once deleted, but needs CAP_CHECKPOINT_RESTORE or CAP_SYS_ADMIN. */
-static int open_mapped(pid_t pid, const struct mapping *mapping)
+static int find_mapped(pid_t pid, const struct mapping *mapping)
 {
 	char name[PROC_PATH_MAX - 20];
 
 	snprintf(name, sizeof(name), "map_files/%" PRIx64 "-%" PRIx64, mapping->start, mapping->end);
-	int fd = reopen_regular(open_proc(pid, name, O_PATH));
+	int fd = open_proc(pid, name, O_PATH);
 	if (fd != -EPERM)
 		return fd;
 
 	_cleanup_close_ int root = process_open_root(pid);
-	return root < 0 ? root : file_open_in_root(root, mapping->path);
+	return root < 0 ? root : file_find_in_root(root, mapping->path);
 }
 
 /* By path if `wanted` is set, otherwise by address. */
-static int open_first_mapping(pid_t pid, path_test wanted, const void *context, uint64_t address,
+static int find_first_mapping(pid_t pid, path_test wanted, const void *context, uint64_t address,
 			      char path[PATH_MAX], uint64_t *ret_offset)
 {
 	_cleanup_free_ char *line = NULL;
@@ -288,16 +205,16 @@ static int open_first_mapping(pid_t pid, path_test wanted, const void *context, 
 			continue;
 		snprintf(path, PATH_MAX, "%s", m.path);
 		*ret_offset = address - m.start + m.offset;
-		return open_mapped(pid, &m);
+		return find_mapped(pid, &m);
 	}
 	return -ENOENT;
 }
 
-int process_open_code(pid_t pid, path_test wanted, const void *context, char path[PATH_MAX])
+int process_find_code(pid_t pid, path_test wanted, const void *context, char path[PATH_MAX])
 {
 	uint64_t unused;
 
-	return open_first_mapping(pid, wanted, context, 0, path, &unused);
+	return find_first_mapping(pid, wanted, context, 0, path, &unused);
 }
 
 static bool name_starts_with(const char *path, const void *prefix)
@@ -305,12 +222,12 @@ static bool name_starts_with(const char *path, const void *prefix)
 	return strncmp(strrchr(path, '/') + 1, prefix, strlen(prefix)) == 0;
 }
 
-int process_open_library(pid_t pid, const char *prefix, char path[PATH_MAX])
+int process_find_library(pid_t pid, const char *prefix, char path[PATH_MAX])
 {
-	return process_open_code(pid, name_starts_with, prefix, path);
+	return process_find_code(pid, name_starts_with, prefix, path);
 }
 
-int process_open_mapping(pid_t pid, uint64_t address, char path[PATH_MAX], uint64_t *ret_offset)
+int process_find_mapping(pid_t pid, uint64_t address, char path[PATH_MAX], uint64_t *ret_offset)
 {
-	return open_first_mapping(pid, NULL, NULL, address, path, ret_offset);
+	return find_first_mapping(pid, NULL, NULL, address, path, ret_offset);
 }

@@ -64,6 +64,28 @@ int uprobe_attach(const struct bpf_program *program, int fd, const struct uprobe
 	return uprobe_attach_to(-1, program, fd, site, false, ret);
 }
 
+static void *destroy_link(void *link)
+{
+	bpf_link__destroy(link);
+	return NULL;
+}
+
+void uprobe_finish_removals(struct uprobe_removals *removals)
+{
+	while (removals->count)
+		pthread_join(removals->threads[--removals->count], NULL);
+}
+
+void uprobe_remove(struct uprobe_removals *removals, struct bpf_link *link)
+{
+	if (removals->count == UPROBE_REMOVALS_MAX)
+		uprobe_finish_removals(removals);
+	if (link && pthread_create(&removals->threads[removals->count], NULL, destroy_link, link) == 0)
+		removals->count++;
+	else
+		bpf_link__destroy(link);
+}
+
 const char *uprobe_explain(int error)
 {
 	switch (abs(error)) {

@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include <pthread.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -31,15 +32,26 @@ struct uprobe_site {
 int uprobe_locate(struct elf_file *file, const char *function, unsigned arguments, struct uprobe_site *ret);
 
 /*
- * Attach to every process that runs or will run the open file `fd`, deleted or not. Attach once for each
- * file_id (see process.h), or the program runs twice. Attaching and bpf_link__destroy() take tens of
- * milliseconds: call them on the helper thread.
+ * Attach to every process that runs or will run the file that `fd` refers to, deleted or not. Attach once for
+ * each file_id, or the program runs twice. Attaching and bpf_link__destroy() take tens of
+ * milliseconds: call them on a helper thread.
  */
 int uprobe_attach(const struct bpf_program *program, int fd, const struct uprobe_site *site,
 		  struct bpf_link **ret);
 /* The same or a return probe, for the threads of one process only, or for all if `pid` is -1. */
 int uprobe_attach_to(pid_t pid, const struct bpf_program *program, int fd, const struct uprobe_site *site,
 		     bool on_return, struct bpf_link **ret);
+
+/* Each removal waits for the kernel's grace periods, so they wait side by side. Zeroed, it has none. */
+#define UPROBE_REMOVALS_MAX 32
+struct uprobe_removals {
+	pthread_t threads[UPROBE_REMOVALS_MAX];
+	size_t count;
+};
+
+/* `link` may be NULL. It is sure to be gone only after uprobe_finish_removals(). */
+void uprobe_remove(struct uprobe_removals *removals, struct bpf_link *link);
+void uprobe_finish_removals(struct uprobe_removals *removals);
 
 /* The cause of a failed attach and its remedy, for a message. */
 const char *uprobe_explain(int error);

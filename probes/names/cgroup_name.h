@@ -1,13 +1,6 @@
 /* The systemd unit, container and pod that a cgroup's path stands for. */
 #pragma once
 
-/* Each is "" if there is none. */
-struct cgroup_name {
-	const char *unit;
-	const char *container_id;
-	const char *pod_uid;
-};
-
 struct cgroup_name_text {
 	char unit[256];
 	char container_id[13];

@@ -4,43 +4,40 @@
 #include <fcntl.h>
 #include <mntent.h>
 #include <sys/stat.h>
-#include <uthash.h>
-#include <utlist.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/table.h"
+#include "probes/names/cgroup_name.h"
 #include "probes/names/cgroups.skel.h"
 #include "probes/names/cgroups_event.h"
 
 #define SCAN_DEPTH_MAX 64
 
 struct entry {
-	uint64_t id;
+	struct table_entry entry;
 	struct cgroup_name name;
-	uint64_t removed_ns; /* 0 while it exists */
-	unsigned scan;	     /* the last one that saw it */
-	struct entry *prev, *next;
-	UT_hash_handle hh;
+	uint64_t removed_ns;	   /* 0 while it exists */
+	unsigned scan;		   /* the last one that saw it */
+	struct entry *prev, *next; /* among the removed */
 	char text[];
 };
 
 struct cgroups {
 	struct cgroups_bpf *skeleton;
-	struct entry *entries;
+	struct table entries;
 	struct entry *removed; /* oldest first */
 	size_t removed_count;
 	unsigned scan;
+	uint64_t events_lost; /* by the last scan */
 };
 
 static struct entry *find(const struct cgroups *cgroups, uint64_t id)
 {
-	struct entry *entry;
-
-	HASH_FIND(hh, cgroups->entries, &id, sizeof(id), entry);
-	return entry;
+	return table_find(&cgroups->entries, TABLE_KEY(id));
 }
 
-const struct cgroup_name *cgroups_find(struct probe *probe, uint64_t id)
+static const struct cgroup_name *name_cgroup(struct probe *probe, uint64_t id)
 {
 	const struct entry *entry = find(probe->state, id);
 
@@ -61,18 +58,17 @@ static void add(struct cgroups *cgroups, uint64_t id, const char *path)
 	struct cgroup_name_text name;
 	char *cursor;
 
-	if (!entry && HASH_COUNT(cgroups->entries) < CGROUPS_MAX) {
+	/* Nothing is evicted, since a name that was never looked up may be needed at any time. */
+	if (!entry && table_count(&cgroups->entries) < CGROUPS_MAX) {
 		cgroup_name_parse(path, &name);
-		entry = calloc(1, sizeof(*entry) + strlen(name.unit) + strlen(name.container_id) +
-					  strlen(name.pod_uid) + 3);
+		entry = table_add(&cgroups->entries, TABLE_KEY(id), sizeof(*entry),
+				  strlen(name.unit) + strlen(name.container_id) + strlen(name.pod_uid) + 3);
 		if (!entry)
 			return;
 		cursor = entry->text;
-		entry->id = id;
 		entry->name.unit = keep(&cursor, name.unit);
 		entry->name.container_id = keep(&cursor, name.container_id);
 		entry->name.pod_uid = keep(&cursor, name.pod_uid);
-		HASH_ADD(hh, cgroups->entries, id, sizeof(entry->id), entry);
 	}
 	if (entry)
 		entry->scan = cgroups->scan;
@@ -83,9 +79,8 @@ static void forget_oldest(struct cgroups *cgroups)
 	struct entry *entry = cgroups->removed;
 
 	DL_DELETE(cgroups->removed, entry);
-	HASH_DEL(cgroups->entries, entry);
 	cgroups->removed_count--;
-	free(entry);
+	table_remove(&cgroups->entries, entry);
 }
 
 static void mark_removed(struct cgroups *cgroups, struct entry *entry)
@@ -129,7 +124,7 @@ static void find_mount(struct buffer *path)
 			buffer_puts(path, mount.mnt_dir);
 }
 
-void cgroups_rescan(struct probe *probe)
+static void scan(struct probe *probe)
 {
 	_cleanup_buffer_ struct buffer path = { 0 };
 	struct cgroups *cgroups = probe->state;
@@ -151,7 +146,7 @@ void cgroups_rescan(struct probe *probe)
 	add(cgroups, status.st_ino, buffer_string(&path));
 	if (!scan_below(cgroups, &path, 0))
 		return;
-	for (struct entry *entry = cgroups->entries; entry; entry = entry->hh.next)
+	for (struct entry *entry = table_oldest(&cgroups->entries); entry; entry = table_newer(entry))
 		if (entry->scan != cgroups->scan)
 			mark_removed(cgroups, entry);
 }
@@ -161,6 +156,7 @@ static int cgroups_load(struct probe *probe)
 	struct cgroups *cgroups = probe->state;
 	int r;
 
+	cgroups->entries.max_entries = CGROUPS_MAX;
 	cgroups->skeleton = cgroups_bpf__open_opts(probe_open_options(probe));
 	if (!cgroups->skeleton)
 		return probe_fail(probe, errno, "cannot open the BPF object: %m");
@@ -170,20 +166,15 @@ static int cgroups_load(struct probe *probe)
 	if (r == 0)
 		r = probe_attach(probe, cgroups->skeleton->skeleton);
 	if (r == 0)
-		cgroups_rescan(probe);
+		scan(probe);
 	return r;
 }
 
 static void cgroups_unload(struct probe *probe)
 {
 	struct cgroups *cgroups = probe->state;
-	struct entry *entry = cgroups->entries, *next;
 
-	HASH_CLEAR(hh, cgroups->entries);
-	for (; entry; entry = next) {
-		next = entry->hh.next;
-		free(entry);
-	}
+	table_clear(&cgroups->entries);
 	cgroups_bpf__destroy(cgroups->skeleton);
 }
 
@@ -199,22 +190,38 @@ static bool cgroups_on_event(struct probe *probe, const void *data, size_t size)
 	return false;
 }
 
+static void rescan(struct probe *probe)
+{
+	scan(probe);
+	service_forget_series(probe);
+}
+
 static void cgroups_tick(struct probe *probe, uint64_t now_ns)
 {
 	struct cgroups *cgroups = probe->state;
+	uint64_t lost = probe_lost(probe, LOSS_RING_FULL);
 
-	while (cgroups->entries && cgroups->removed &&
+	if (lost != cgroups->events_lost)
+		rescan(probe);
+	cgroups->events_lost = lost;
+	while (cgroups->removed &&
 	       (cgroups->removed_count > CGROUPS_REMOVED_MAX ||
 		now_ns > cgroups->removed->removed_ns + CGROUPS_REMOVED_SECONDS * NS_PER_S))
 		forget_oldest(cgroups);
 }
 
-const struct probe_set cgroups_set = {
-	.name = "cgroup names",
-	.state_size = sizeof(struct cgroups),
-	.ring_size = "256K",
-	.load = cgroups_load,
-	.unload = cgroups_unload,
-	.on_event = cgroups_on_event,
-	.tick = cgroups_tick,
+const struct probe_service names_service = {
+	.set = {
+		.name = "cgroup names",
+		.state_size = sizeof(struct cgroups),
+		.ring_size = "256K",
+		.load = cgroups_load,
+		.unload = cgroups_unload,
+		.on_event = cgroups_on_event,
+		.tick = cgroups_tick,
+	},
+	.for_all = true,
+	.loss_without = "units and containers will have no names",
+	.on_new_scope = rescan,
+	.name_cgroup = name_cgroup,
 };

@@ -7,9 +7,8 @@
  */
 #pragma once
 
+#include "probes/sockets/capture_event.h"
 #include "probes/sockets/socket.bpf.h"
-
-#define SOCKET_MARKS 32768
 
 /*
  * A protocol shows itself at the start of a turn, when the bytes change direction. A socket that was open
@@ -20,7 +19,7 @@
 enum socket_class {
 	SOCKET_UNSEEN,
 	SOCKET_UNDECIDED,
-	SOCKET_FOLLOWED, /* the protocol's own table has an entry for it */
+	SOCKET_FOLLOWED, /* a protocol's own table has an entry for it */
 	SOCKET_OTHER,
 };
 
@@ -30,9 +29,10 @@ struct socket_mark {
 		struct {
 			__u32 number;
 			__u8 class;
-			__u8 turns;	/* that showed nothing */
-			__u8 inbound;	/* the direction of the last of them */
-			__u8 encrypted; /* its syscalls carry TLS; only the plain text is classified */
+			__u8 protocol;	  /* that follows it, or is the first to be asked */
+			__u8 turns : 7;	  /* that showed nothing */
+			__u8 inbound : 1; /* the direction of the last of them */
+			__u8 encrypted;	  /* its syscalls carry TLS; only the plain text is classified */
 		};
 	};
 };

@@ -2,133 +2,63 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <pthread.h>
 #include <utlist.h>
 
-#include "probes/host/process.h"
-#include "probes/host/uprobe.h"
-
-#define ALL_PROCESSES (-1)
 /* Files with a library's name that one process may offer before the search ends. */
 #define CANDIDATES_MAX 8
 #define ARGUMENTS 4
-#define REMOVALS_MAX 32
 
-static void *destroy_link(void *link)
-{
-	bpf_link__destroy(link);
-	return NULL;
-}
-
-/* Each removal waits for the kernel's grace periods, so they wait side by side. */
-struct removals {
-	pthread_t threads[REMOVALS_MAX];
-	size_t count;
+static const struct {
+	const char *name;
+	bool optional; /* before OpenSSL 1.1.1, and in its forks */
+} functions[OPENSSL_FUNCTIONS] = {
+	{ "SSL_write" },
+	{ "SSL_read" },
+	{ "SSL_write_ex", true },
+	{ "SSL_read_ex", true },
 };
 
-static void finish_removals(struct removals *removals)
+struct openssl_search *openssl_search_new(void *user, pid_t pid, const char *path)
 {
-	while (removals->count)
-		pthread_join(removals->threads[--removals->count], NULL);
+	struct openssl_search *search = calloc(1, sizeof(*search) + strlen(path) + 1);
+
+	if (!search)
+		return NULL;
+	search->user = user;
+	search->pid = pid;
+	memcpy(search->path, path, strlen(path) + 1);
+	return search;
 }
 
-static void remove_copy(struct removals *removals, struct openssl_copy *copy)
+void openssl_search_free(struct openssl_search *search)
 {
-	for (size_t i = 0; i < ELEMENTSOF(copy->links); i++) {
-		struct bpf_link *link = TAKE_PTR(copy->links[i]);
-
-		if (removals->count == REMOVALS_MAX)
-			finish_removals(removals);
-		if (link &&
-		    pthread_create(&removals->threads[removals->count], NULL, destroy_link, link) == 0)
-			removals->count++;
-		else
-			bpf_link__destroy(link);
-	}
+	for (size_t i = 0; i < search->count; i++)
+		close(search->copies[i].reference);
+	free(search);
 }
 
-void openssl_release(struct openssl_probes *list)
+/* Takes `found`, a reference or an error. */
+static int examine(struct openssl_search *search, int found, const char *path)
 {
-	_cleanup_(finish_removals) struct removals removals = { 0 };
-	struct openssl_probes *probes;
-
-	LL_FOREACH (list, probes)
-		while (probes->count)
-			remove_copy(&removals, &probes->copies[--probes->count]);
-}
-
-static int attach_copy(struct openssl_copy *copy, const struct tls_programs *programs, int fd, pid_t pid)
-{
-	const struct {
-		const char *name;
-		const struct bpf_program *program;
-		bool optional; /* before OpenSSL 1.1.1, and in its forks */
-	} functions[OPENSSL_FUNCTIONS] = {
-		{ "SSL_write", programs->write, false },
-		{ "SSL_read", programs->read, false },
-		{ "SSL_write_ex", programs->write_ex, true },
-		{ "SSL_read_ex", programs->read_ex, true },
-	};
+	_cleanup_close_ int reference = found, fd = file_reopen(found);
 	_cleanup_(elf_file_freep) struct elf_file *file = NULL;
-	_cleanup_(finish_removals) struct removals removals = { 0 };
-	int r = elf_file_open(fd, &file);
+	struct openssl_found copy = { 0 };
+	int r = fd < 0 ? fd : elf_file_open(fd, &file);
 
-	for (size_t i = 0; i < OPENSSL_FUNCTIONS && r >= 0; i++) {
-		struct uprobe_site site = { 0 };
-
-		r = uprobe_locate(file, functions[i].name, ARGUMENTS, &site);
-		if (r == -ENOENT) {
+	for (size_t i = 0; i < OPENSSL_FUNCTIONS && r == 0; i++) {
+		r = uprobe_locate(file, functions[i].name, ARGUMENTS, &copy.sites[i]);
+		if (r == -ENOENT)
 			r = functions[i].optional ? 0 : -ENOPKG;
-			continue;
-		}
 		/* The return probe must trap at the first instruction, so the other shares that trap. */
-		site.offset = site.entry;
-		/* The return probe goes first, so that no call is left in the table of calls. */
-		if (r >= 0)
-			r = uprobe_attach_to(pid, programs->leave, fd, &site, true, &copy->links[2 * i + 1]);
-		if (r >= 0)
-			r = uprobe_attach_to(pid, functions[i].program, fd, &site, false,
-					     &copy->links[2 * i]);
+		copy.sites[i].offset = copy.sites[i].entry;
 	}
-	if (r < 0)
-		remove_copy(&removals, copy);
-	return r == -ENOEXEC ? -ENOPKG : r;
-}
-
-static bool has_copy(const struct openssl_probes *probes, const struct stat *file)
-{
-	for (size_t i = 0; i < probes->count; i++)
-		if (probes->copies[i].device == file->st_dev && probes->copies[i].inode == file->st_ino)
-			return true;
-	return false;
-}
-
-static int add_copy(struct openssl_probes *probes, const struct tls_programs *programs, int fd,
-		    const char *path, pid_t pid, const struct openssl_probes *shared)
-{
-	struct openssl_copy *copy = &probes->copies[probes->count];
-	struct stat file;
-	int r;
-
-	if (fstat(fd, &file) < 0)
-		return -errno;
-	if (probes->count == OPENSSL_COPIES_MAX || has_copy(probes, &file))
-		return 0;
-	while (shared && !has_copy(shared, &file))
-		shared = shared->next;
-	*copy = (struct openssl_copy){ .device = file.st_dev, .inode = file.st_ino };
-	snprintf(copy->path, sizeof(copy->path), "%.*s", (int)sizeof(copy->path) - 1, path);
-	r = shared ? 0 : attach_copy(copy, programs, fd, pid);
-	if (r >= 0)
-		probes->count++;
-	return r;
-}
-
-int openssl_probe_file(struct openssl_probes *probes, const struct tls_programs *programs, const char *path)
-{
-	_cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-
-	return fd < 0 ? -errno : add_copy(probes, programs, fd, path, ALL_PROCESSES, NULL);
+	r = r ?: file_stamp_of(reference, &copy.file.stamp);
+	if (r < 0 || search->count == OPENSSL_COPIES_MAX)
+		return r == -ENOEXEC ? -ENOPKG : r;
+	snprintf(copy.file.path, sizeof(copy.file.path), "%.*s", (int)sizeof(copy.file.path) - 1, path);
+	copy.reference = TAKE_FD(reference);
+	search->copies[search->count++] = copy;
+	return 0;
 }
 
 struct candidates {
@@ -151,32 +81,108 @@ static bool is_new_library(const char *path, const void *context)
 	return true;
 }
 
-/* For a program that has OpenSSL linked in. */
-static int add_program(struct openssl_probes *probes, const struct tls_programs *programs, pid_t pid,
-		       const struct openssl_probes *shared)
-{
-	_cleanup_close_ int fd = process_open_exe(pid);
-	char path[PATH_MAX];
-	int r = fd < 0 ? fd : process_exe_path(pid, path);
-
-	return r < 0 ? r : add_copy(probes, programs, fd, path, pid, shared);
-}
-
-int openssl_probe_process(struct openssl_probes *probes, const struct tls_programs *programs, pid_t pid,
-			  const struct openssl_probes *shared)
+static int search_process(struct openssl_search *search)
 {
 	struct candidates seen;
+	int r;
 
 	for (seen.count = 0; seen.count < CANDIDATES_MAX; seen.count++) {
 		char *path = seen.paths[seen.count];
-		_cleanup_close_ int fd = process_open_code(pid, is_new_library, &seen, path);
-		int r;
+		int reference = process_find_code(search->pid, is_new_library, &seen, path);
 
-		if (fd == -ENOENT)
+		if (reference == -ENOENT)
 			break;
-		r = fd < 0 ? fd : add_copy(probes, programs, fd, path, pid, shared);
+		r = examine(search, reference, path);
 		if (r < 0 && r != -ENOPKG)
 			return r;
 	}
-	return probes->count ? 0 : add_program(probes, programs, pid, shared);
+	if (search->count)
+		return 0;
+	/* The program may have OpenSSL linked in. */
+	r = process_exe_path(search->pid, seen.paths[0]);
+	return r ?: examine(search, process_find_exe(search->pid), seen.paths[0]);
+}
+
+void openssl_search_run(void *job)
+{
+	struct openssl_search *search = job;
+	int reference;
+
+	if (search->pid >= 0) {
+		search->result = search_process(search);
+		return;
+	}
+	reference = open(search->path, O_PATH | O_CLOEXEC);
+	search->result = examine(search, reference < 0 ? -errno : reference, search->path);
+}
+
+static void remove_copy(struct uprobe_removals *removals, struct openssl_copy *copy)
+{
+	for (size_t i = 0; i < ELEMENTSOF(copy->links); i++)
+		uprobe_remove(removals, TAKE_PTR(copy->links[i]));
+}
+
+void openssl_release(struct openssl_probes *list)
+{
+	_cleanup_(uprobe_finish_removals) struct uprobe_removals removals = { 0 };
+	struct openssl_probes *probes;
+
+	LL_FOREACH (list, probes)
+		while (probes->count)
+			remove_copy(&removals, &probes->copies[--probes->count]);
+}
+
+static int attach_copy(struct openssl_copy *copy, const struct tls_programs *programs,
+		       const struct openssl_found *found, pid_t pid)
+{
+	const struct bpf_program *entries[OPENSSL_FUNCTIONS] = { programs->write, programs->read,
+								 programs->write_ex, programs->read_ex };
+	_cleanup_(uprobe_finish_removals) struct uprobe_removals removals = { 0 };
+	int r = 0;
+
+	for (size_t i = 0; i < OPENSSL_FUNCTIONS && r == 0; i++) {
+		const struct uprobe_site *site = &found->sites[i];
+
+		if (!site->entry)
+			continue;
+		/* The return probe goes first, so that no call is left in the table of calls. */
+		r = uprobe_attach_to(pid, programs->leave, found->reference, site, true,
+				     &copy->links[2 * i + 1]);
+		r = r
+			    ?: uprobe_attach_to(pid, entries[i], found->reference, site, false,
+						&copy->links[2 * i]);
+	}
+	if (r < 0)
+		remove_copy(&removals, copy);
+	return r;
+}
+
+static bool has_copy(const struct openssl_probes *probes, const struct openssl_file *file)
+{
+	for (size_t i = 0; i < probes->count; i++)
+		if (file_stamp_equal(&probes->copies[i].file.stamp, &file->stamp))
+			return true;
+	return false;
+}
+
+int openssl_attach(struct openssl_probes *probes, const struct tls_programs *programs,
+		   const struct openssl_search *search, const struct openssl_probes *shared)
+{
+	for (size_t i = 0; i < search->count && probes->count < OPENSSL_COPIES_MAX; i++) {
+		const struct openssl_found *found = &search->copies[i];
+		struct openssl_copy *copy = &probes->copies[probes->count];
+		const struct openssl_probes *sharer = shared;
+		int r;
+
+		if (has_copy(probes, &found->file))
+			continue;
+		while (sharer && !has_copy(sharer, &found->file))
+			sharer = sharer->next;
+		*copy = (struct openssl_copy){ found->file };
+		r = sharer ? 0 : attach_copy(copy, programs, found, search->pid);
+		if (r < 0)
+			return r;
+		probes->count++;
+	}
+	return search->result;
 }

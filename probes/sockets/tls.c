@@ -10,6 +10,7 @@
 #include "probes/sockets/openssl.h"
 
 #define TARGET_NAME_SIZE 48
+#define NO_ANSWER "its file system does not answer"
 
 struct process {
 	struct tls_watcher *watcher;
@@ -18,7 +19,7 @@ struct process {
 	char name[TARGET_NAME_SIZE];
 	enum tls_urgency urgency;
 	bool due;  /* to be probed at the next tick */
-	bool busy; /* the helper thread owns `probes` and `result` */
+	bool busy; /* its jobs own `probes` and `result` */
 	bool warned;
 	bool admitted; /* it counts towards TLS_PROBED_MAX */
 	int result;
@@ -30,6 +31,7 @@ struct library {
 	struct openssl_probes probes;
 	struct tls_watcher *watcher;
 	const char *path;
+	bool awaited;
 	int result;
 };
 
@@ -37,7 +39,8 @@ struct tls_watcher {
 	struct probe *probe;
 	struct tls_programs programs;
 	void (*on_failure)(struct probe *probe, pid_t pid);
-	struct openssl_probes *libraries; /* of struct library; the helper thread's */
+	struct openssl_probes *libraries; /* of struct library; their copies are for the set's jobs */
+	size_t awaited; /* libraries that are not probed yet, and may spare a process probes of its own */
 	struct process *processes;
 	size_t count, admitted;
 	bool warned_full;
@@ -84,55 +87,98 @@ void tls_watcher_free(struct tls_watcher *watcher)
 	free(watcher);
 }
 
+static void start_probing(struct process *process);
+
+static void probe_due_processes(struct tls_watcher *watcher)
+{
+	struct process *process;
+
+	LL_FOREACH (watcher->processes, process)
+		if (process->due)
+			start_probing(process);
+}
+
+static void stop_waiting_for(struct library *library)
+{
+	if (library->awaited && --library->watcher->awaited == 0)
+		probe_due_processes(library->watcher);
+	library->awaited = false;
+}
+
+static void report_library(struct probe *probe, struct library *library, const char *cause)
+{
+	if (cause) {
+		probe_set_target(probe, library->path, false, "cannot probe it: %s", cause);
+		probe_log(probe, LOG_WARNING, "cannot probe %s: %s", library->path, cause);
+	} else {
+		probe_set_target(probe, library->path, true, "TLS of every process that uses it");
+	}
+	stop_waiting_for(library);
+}
+
 static void probe_library(struct probe *probe _unused_, void *job)
 {
-	struct library *library = job;
+	const struct openssl_search *search = job;
+	struct library *library = search->user;
 
-	library->result = openssl_probe_file(&library->probes, &library->watcher->programs, library->path);
-	LL_PREPEND(library->watcher->libraries, &library->probes);
+	library->result = openssl_attach(&library->probes, &library->watcher->programs, search, NULL);
 }
 
 static void library_probed(struct probe *probe, void *job)
 {
-	const struct library *library = job;
-	const char *cause;
+	struct openssl_search *search = job;
+	struct library *library = search->user;
+	const char *cause = library->result < 0 ? uprobe_explain(library->result) : NULL;
 
-	if (library->result >= 0) {
-		probe_set_target(probe, library->path, true, "TLS of every process that uses it");
-		return;
-	}
-	if (library->result == -ENOPKG)
+	if (search->result == -ENOPKG)
 		cause = "it has no SSL_read and SSL_write for this CPU; name OpenSSL's libssl.so";
-	else if (access(library->path, R_OK) < 0)
-		cause = strerror(errno);
-	else
-		cause = uprobe_explain(library->result);
-	probe_set_target(probe, library->path, false, "cannot probe it: %s", cause);
-	probe_log(probe, LOG_WARNING, "cannot probe %s: %s", library->path, cause);
+	else if (search->result < 0)
+		cause = strerror(-search->result);
+	report_library(probe, library, cause);
+	openssl_search_free(search);
+}
+
+static void library_read(struct probe *probe, void *job)
+{
+	struct openssl_search *search = job;
+	int r = probe ? probe_run_job(probe, probe_library, library_probed, search) : 0;
+
+	if (r < 0)
+		report_library(probe, search->user, strerror(-r));
+	if (r < 0 || !probe)
+		openssl_search_free(search);
+}
+
+static void library_stuck(struct probe *probe, void *job)
+{
+	report_library(probe, ((struct openssl_search *)job)->user, NO_ANSWER);
 }
 
 int tls_watch_library(struct tls_watcher *watcher, const char *path)
 {
+	static const struct file_job job = { openssl_search_run, library_read, library_stuck };
 	struct library *library = calloc(1, sizeof(*library));
-	int r;
+	struct openssl_search *search = library ? openssl_search_new(library, -1, path) : NULL;
+	int r = search ? probe_run_file_job(watcher->probe, 0, &job, search) : -ENOMEM;
 
-	if (!library)
-		return -ENOMEM;
-	library->watcher = watcher;
-	library->path = path;
-	r = probe_run_job(watcher->probe, probe_library, library_probed, library);
-	if (r < 0)
+	if (r < 0) {
+		free(search);
 		free(library);
-	return r;
+		return r;
+	}
+	*library = (struct library){ .watcher = watcher, .path = path, .awaited = true };
+	LL_PREPEND(watcher->libraries, &library->probes);
+	watcher->awaited++;
+	return 0;
 }
 
 static void probe_process(struct probe *probe _unused_, void *job)
 {
-	struct process *process = job;
+	const struct openssl_search *search = job;
+	struct process *process = search->user;
 	struct tls_watcher *watcher = process->watcher;
 
-	process->result =
-		openssl_probe_process(&process->probes, &watcher->programs, process->pid, watcher->libraries);
+	process->result = openssl_attach(&process->probes, &watcher->programs, search, watcher->libraries);
 }
 
 static const char *explain(int error)
@@ -159,7 +205,7 @@ static void report(struct process *process)
 		return;
 	if (process->probes.count) {
 		probe_set_target(probe, process->name, true, "plain text, and TLS through %s",
-				 process->probes.copies[0].path);
+				 process->probes.copies[0].file.path);
 		return;
 	}
 	if (process->urgency == TLS_IF_IT_STAYS)
@@ -183,12 +229,11 @@ static size_t share_of(size_t room, enum tls_urgency urgency)
 	return urgency == TLS_IF_IT_STAYS ? room / 2 : room;
 }
 
-static void start_probing(struct process *process);
-
 static void process_probed(struct probe *probe _unused_, void *job)
 {
-	struct process *process = job;
+	struct process *process = ((struct openssl_search *)job)->user;
 
+	openssl_search_free(job);
 	process->busy = false;
 	if (!process->probes.count) {
 		process->admitted = false;
@@ -200,20 +245,41 @@ static void process_probed(struct probe *probe _unused_, void *job)
 		report(process);
 }
 
+static void process_read(struct probe *probe, void *job)
+{
+	if (!probe)
+		openssl_search_free(job);
+	else if (probe_run_job(probe, probe_process, process_probed, job) < 0)
+		process_probed(probe, job);
+}
+
+static void process_stuck(struct probe *probe, void *job)
+{
+	const struct process *process = ((struct openssl_search *)job)->user;
+
+	probe_set_target(probe, process->name, false, "plain text only: " NO_ANSWER);
+	probe_log(probe, LOG_WARNING, "cannot decode the TLS of %s: " NO_ANSWER, process->name);
+}
+
 static void start_probing(struct process *process)
 {
+	static const struct file_job job = { openssl_search_run, process_read, process_stuck };
 	struct tls_watcher *watcher = process->watcher;
+	struct openssl_search *search;
 
 	process->due = true;
-	if (process->busy)
+	if (process->busy || watcher->awaited)
 		return;
 	if (!process->admitted && watcher->admitted >= share_of(TLS_PROBED_MAX, process->urgency)) {
 		process->result = -EUSERS;
 		report(process);
 		return;
 	}
-	if (probe_run_job(watcher->probe, probe_process, process_probed, process) < 0)
+	search = openssl_search_new(process, process->pid, "");
+	if (!search || probe_run_file_job(watcher->probe, process_device(process->pid), &job, search) < 0) {
+		free(search);
 		return;
+	}
 	watcher->admitted += !process->admitted;
 	process->admitted = true;
 	process->busy = true;
@@ -291,7 +357,5 @@ void tls_watcher_tick(struct tls_watcher *watcher)
 
 	LL_FOREACH_SAFE (watcher->processes, process, next)
 		drop_if_ended(watcher, process);
-	LL_FOREACH (watcher->processes, process)
-		if (process->due)
-			start_probing(process);
+	probe_due_processes(watcher);
 }

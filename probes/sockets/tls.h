@@ -26,20 +26,13 @@ enum tls_urgency {
 
 struct tls_watcher;
 
-/* The size to give the map tls_calls: 4,096 threads inside OpenSSL, and the entries that each CPU sets aside.
- */
-static inline unsigned tls_calls_size(void)
-{
-	return 4096 + 128 * MAX(libbpf_num_possible_cpus(), 1);
-}
-
 /* Any thread. `on_failure` is told of processes that use TLS and cannot be probed. */
 struct tls_watcher *tls_watcher_new(struct probe *probe, const struct tls_programs *programs,
 				    void (*on_failure)(struct probe *probe, pid_t pid));
 /* Helper thread, once the set's jobs are done. */
 void tls_watcher_free(struct tls_watcher *watcher);
 
-/* Probes a library in every process that uses it, from the process's start. */
+/* Only from the set's `start`. Probes a library in every process that uses it, from the process's start. */
 int tls_watch_library(struct tls_watcher *watcher, const char *path);
 
 /* Cheap to repeat. */

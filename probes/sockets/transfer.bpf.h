@@ -60,7 +60,7 @@ static __always_inline void transfer_from_buffer(struct transfer *transfer, __u6
 	*transfer = (struct transfer){ .at = buffer, .bytes = bytes, .inbound = inbound };
 }
 
-/* For one of SOCKET_SYSCALLS that did not fail. False if the call left the stream as it was. */
+/* For a read or write syscall. False if the call left the stream as it was. */
 static __always_inline bool transfer_from_syscall(struct transfer *transfer, const struct pt_regs *regs,
 						  __u32 key, long result)
 {

@@ -45,3 +45,13 @@ def hash_entries(pid):
             dump = subprocess.run(["bpftool", "-j", "map", "dump", "id", str(number)], capture_output=True)
             counts[details["name"]] = counts.get(details["name"], 0) + len(json.loads(dump.stdout))
     return counts
+
+
+def dump(pid, name):
+    """The entries of the process's map of this name, each with its "key" and "value" decoded."""
+    for number in held(pid, "map"):
+        shown = subprocess.run(["bpftool", "-j", "map", "show", "id", str(number)], capture_output=True)
+        if json.loads(shown.stdout).get("name") == name[:15]:
+            listing = subprocess.run(["bpftool", "-j", "map", "dump", "id", str(number)], capture_output=True)
+            return [entry["formatted"] for entry in json.loads(listing.stdout)]
+    raise LookupError(f"{pid} has no map {name}")

@@ -39,8 +39,8 @@ def _refuse_unscoped(argv):
 class _Process:
     """Leaving the `with` block stops it, and checks that it ended cleanly unless the test ended it."""
 
-    def __init__(self, arguments, prefix=(), stdout=None, env=None):
-        argv = [*map(str, prefix), str(SONDE), *map(str, arguments)]
+    def __init__(self, arguments, prefix=(), stdout=None, env=None, program=SONDE):
+        argv = [*map(str, prefix), str(program), *map(str, arguments)]
         _refuse_unscoped(argv)
         self._files = tempfile.TemporaryDirectory(prefix="sonde-")
         self._out, self._err = Path(self._files.name, "out"), Path(self._files.name, "err")
@@ -63,6 +63,15 @@ class _Process:
     def log(self):
         """Its stderr so far."""
         return self._err.read_text(errors="replace")
+
+    @property
+    def output(self):
+        """The whole lines of its stdout so far."""
+        data = self._out.read_bytes()
+        return data[: data.rfind(b"\n") + 1].decode()
+
+    def records(self):
+        return [json.loads(line) for line in self.output.split("\n")[:-1]]
 
     def wait_for_log(self, pattern, count=1):
         """Returns the matches, once there are `count`."""
@@ -163,12 +172,3 @@ class Trace(_Process):
     def __init__(self, *arguments, **options):
         super().__init__(["trace", *arguments], **options)
         self.wait_for_log(r"^Tracing")
-
-    @property
-    def output(self):
-        """The whole lines of its stdout so far."""
-        data = self._out.read_bytes()
-        return data[: data.rfind(b"\n") + 1].decode()
-
-    def records(self):
-        return [json.loads(line) for line in self.output.split("\n")[:-1]]

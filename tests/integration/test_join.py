@@ -3,15 +3,20 @@
 import concurrent.futures
 import itertools
 import re
+import socket
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
 import pytest
 
+from harness import kernel
 from harness.disks import MIB, LoopDisk, evict
 from harness.mysql import INFO, Server, catch_up
 from harness.nginx import Nginx
 from harness.sonde import Daemon, Trace
+from harness.util import ROOT, wait_until
 
 CHARGED = "sonde_mysql_statement_io_bytes_total"
 SCAN = "SELECT SUM(LENGTH(text)) FROM big"
@@ -182,3 +187,42 @@ def test_all_four_sets_make_one_timeline_under_common_filters(cgroup, disk):
     _header, *lines = table.output.splitlines()
     assert len(lines) == len(names) + 1
     assert all("SELECT" in line for line in lines)
+
+
+def with_threads(trace):
+    """The threads that have an entry in the kernel's table of activities, and what each is doing."""
+    entries = kernel.dump(trace.pid, "thread_contexts")
+    return {entry["key"]: entry["value"]["activity"] for entry in entries}
+
+
+@pytest.mark.parametrize("ending", ["broken", "closed", "answered-by-another", "thread-exits"])
+def test_a_statement_does_not_stay_with_its_thread(cgroup, ending):
+    ours, theirs = socket.socketpair()
+    with LoopDisk() as disk, Trace("io,mysql", "--cgroup", cgroup, "--json", "--device", disk.name) as trace:
+        argv = [
+            sys.executable,
+            ROOT / "tests/workloads/quitting_server.py",
+            theirs.fileno(),
+            ending,
+            disk.path,
+        ]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "bufsize": 0}
+        server = cgroup.popen(argv, pass_fds=[theirs.fileno()], **pipes)
+        theirs.close()
+        ours.send(b"\x05\0\0\0\x03DO 1")
+        ours.recv(100)
+        ours.send(b"\x05\0\0\0\x03DO a")
+        tid = int(server.stdout.readline())
+        assert with_threads(trace)[tid]
+        if ending == "broken":
+            ours.close()
+        server.stdin.write(b"\n")
+        server.stdout.readline()
+        if ending == "closed":
+            wait_until(lambda: not with_threads(trace)[tid], "the sweep to find the socket closed")
+        if ending == "thread-exits":
+            wait_until(lambda: not Path(f"/proc/{server.pid}/task/{tid}").exists())
+            assert tid not in with_threads(trace)
+        server.communicate(b"\n\n")
+    reads = [(record["sector"], record["statement"]) for record in trace.records() if record["set"] == "io"]
+    assert reads == [(0, "DO a"), (2048, None)][: 1 if ending == "thread-exits" else 2]

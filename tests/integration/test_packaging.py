@@ -121,7 +121,7 @@ def test_daemonset_has_valid_settings_and_the_units_capabilities(tmp_path):
 
 def test_bpf_objects_compile_for_arm64(tmp_path):
     command("cmake", "-S", ROOT, "-B", tmp_path, "-DSONDE_BPF_ARCH=arm64", "-DSONDE_WERROR=ON")
-    command("cmake", "--build", tmp_path, "--target", "bpf_objects", "--parallel", os.cpu_count())
+    command("cmake", "--build", tmp_path, "--target", "probes_skeletons", "--parallel", os.cpu_count())
     objects = {path.name for path in tmp_path.rglob("*.bpf.o")}
     assert objects == {f"{path.stem}.o" for path in (ROOT / "probes").rglob("*.bpf.c")}
     # The type information shows which architecture's registers the programs read.

@@ -97,7 +97,7 @@ def assert_no_entry_leaked(sonde, earlier, server):
     """Between rounds nothing is under way, so a map may not have gained a single entry."""
     allowed = earlier | {
         "io_flights": TRACKED_BIOS // 8,
-        "sonde_contexts": len(os.listdir(f"/proc/{server.process.pid}/task")),
+        "thread_contexts": len(os.listdir(f"/proc/{server.process.pid}/task")),
     }
     assert allowed.keys() == earlier.keys() > KEPT_UNTIL_FULL, "a map that is named here has gone"
     entries = kernel.hash_entries(sonde.pid)

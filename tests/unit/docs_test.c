@@ -36,7 +36,7 @@ TEST(the_start_of_a_name_is_not_the_name)
 
 TEST(each_set_has_a_page_with_all_its_names)
 {
-	for (size_t i = 0; i < SET_COUNT; i++) {
+	for (size_t i = 0; i < probe_set_count; i++) {
 		const struct probe_set *set = probe_sets[i];
 
 		for (const struct setting *setting = set->settings; setting && setting->name; setting++)
@@ -57,8 +57,8 @@ TEST(the_common_settings_have_theirs)
 	struct settings settings = { 0 };
 
 	assert_int_equal(settings_load(&settings, &(struct settings_sources){ 0 }, &error), 0);
-	/* [daemon], [metrics], and the keys that every set has. */
-	for (size_t i = 0; i < 3; i++)
+	/* Up to the keys that every set has. */
+	for (size_t i = 0; i == 0 || settings.sections[i - 1].base != settings.probes.sets[0]; i++)
 		for (const struct setting *setting = settings.sections[i].table; setting->name; setting++)
 			expect("settings", "", setting->name);
 	settings_clear(&settings);

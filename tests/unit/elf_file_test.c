@@ -18,6 +18,13 @@
 #include "probes/host/elf_file.h"
 #include "probes/host/process.h"
 
+static int reopen(int reference)
+{
+	_cleanup_close_ int owned = reference;
+
+	return file_reopen(owned);
+}
+
 static const char *volatile specimen_pointer = "specimen text";
 
 static __attribute__((noinline)) int specimen_function(void)
@@ -32,7 +39,7 @@ static uint64_t linked(const volatile void *pointer)
 
 static int copy_of_self(void)
 {
-	_cleanup_close_ int self = process_open_exe(getpid());
+	_cleanup_close_ int self = reopen(process_find_exe(getpid()));
 	int copy = memfd_create("copy", MFD_CLOEXEC);
 
 	assert_true(sendfile(copy, self, NULL, INT32_MAX) > 0);
@@ -71,7 +78,7 @@ static void maps_a_running_address_back_to_its_function(_unused_ void **state)
 	struct elf_symbol found;
 	void *function = dlsym(RTLD_DEFAULT, "elf_begin");
 	_cleanup_(elf_file_freep) struct elf_file *file =
-		open_elf(process_open_mapping(getpid(), (uintptr_t)function + 1, path, &offset));
+		open_elf(reopen(process_find_mapping(getpid(), (uintptr_t)function + 1, path, &offset)));
 
 	assert_non_null(strstr(path, "/libelf"));
 	assert_int_equal(elf_file_code_address(file, offset, &address), 0);
@@ -80,8 +87,8 @@ static void maps_a_running_address_back_to_its_function(_unused_ void **state)
 	assert_int_equal(elf_file_code_offset(file, address, &back), 0);
 	assert_int_equal(back, offset);
 
-	elf_file_free(open_elf(process_open_library(getpid(), "libelf", path)));
-	assert_int_equal(process_open_library(getpid(), "libabsent", path), -ENOENT);
+	elf_file_free(open_elf(reopen(process_find_library(getpid(), "libelf", path))));
+	assert_int_equal(process_find_library(getpid(), "libabsent", path), -ENOENT);
 }
 
 static void relocates_pointers_in_data(_unused_ void **state)

@@ -65,6 +65,15 @@ static void test_hidden_kernel_addresses_are_an_error(void **state _unused_)
 	assert_int_equal(read_symbols("0000000000000000 T vfs_write\nnonsense\n1\n", &symbols), -EPERM);
 }
 
+/* There is no running set here to have a helper thread. */
+int __wrap_probe_await_file_job(struct probe *probe, dev_t device, const struct file_job *how, void *job);
+int __wrap_probe_await_file_job(struct probe *probe _unused_, dev_t device _unused_,
+				const struct file_job *how, void *job)
+{
+	how->work(job);
+	return 0;
+}
+
 static void test_a_stack_has_names_and_none_of_the_tracers_frames(void **state _unused_)
 {
 	static const char expected[] =
@@ -85,7 +94,7 @@ static void test_a_stack_has_names_and_none_of_the_tracers_frames(void **state _
 				      "ffffffff81000080 D some_data\nffffffff81000100 T bpf_trace_run2\n",
 				      &symbols),
 			 0);
-	stacks = io_stacks_new(symbols);
+	stacks = io_stacks_new(NULL, symbols);
 	io_stacks_describe(stacks, &note, NULL, &out);
 	assert_int_equal(out.size, sizeof(expected));
 	assert_memory_equal(out.data, expected, sizeof(expected));

@@ -86,10 +86,22 @@ TEST(rings_merge_by_time_and_the_future_waits)
 	assert_int_equal(f->fakes[1].consumer, f->fakes[1].producer);
 }
 
-TEST(a_flood_spends_only_its_own_budget)
+TEST(no_effect_overtakes_its_cause_when_a_budget_runs_out)
 {
 	struct fixture *f = *state;
 
+	for (int i = 1; i <= 5; i++)
+		put(f, 0, i);
+	put(f, 2, 9);
+	expect(f, 3, false, "1 2 3 ");
+	expect(f, 3, true, "4 5 9 ");
+}
+
+TEST(a_flood_that_causes_nothing_spends_only_its_own_budget)
+{
+	struct fixture *f = *state;
+
+	f->sets[0].stands_alone = true;
 	for (int i = 1; i <= 5; i++)
 		put(f, 0, i);
 	put(f, 2, 9);
@@ -97,13 +109,15 @@ TEST(a_flood_spends_only_its_own_budget)
 	expect(f, 3, true, "4 5 ");
 }
 
-TEST(an_event_being_written_holds_back_its_set)
+TEST(an_event_being_written_holds_back_all_that_may_rely_on_it)
 {
 	struct fixture *f = *state;
 	uint32_t *busy = put(f, 0, 1);
 
 	*busy |= BPF_RINGBUF_BUSY_BIT;
 	put(f, 0, 2), put(f, 1, 3), put(f, 2, 4);
+	expect(f, 100, false, "");
+	f->sets[0].stands_alone = true;
 	expect(f, 100, false, "4 ");
 	*busy &= ~BPF_RINGBUF_BUSY_BIT;
 	expect(f, 100, true, "1 2 3 ");
@@ -113,8 +127,12 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup_teardown(rings_merge_by_time_and_the_future_waits, set_up, tear_down),
-		cmocka_unit_test_setup_teardown(a_flood_spends_only_its_own_budget, set_up, tear_down),
-		cmocka_unit_test_setup_teardown(an_event_being_written_holds_back_its_set, set_up, tear_down),
+		cmocka_unit_test_setup_teardown(no_effect_overtakes_its_cause_when_a_budget_runs_out, set_up,
+						tear_down),
+		cmocka_unit_test_setup_teardown(a_flood_that_causes_nothing_spends_only_its_own_budget,
+						set_up, tear_down),
+		cmocka_unit_test_setup_teardown(an_event_being_written_holds_back_all_that_may_rely_on_it,
+						set_up, tear_down),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

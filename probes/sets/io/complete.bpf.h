@@ -59,7 +59,7 @@ __noinline int send_piece(int slot)
 		if (work->piece_cause != IO_SWAP)
 			event->header.cause = IO_UNKNOWN;
 	}
-	sonde_submit(event, sonde.tracing ? sizeof(*event) : IO_COMPLETION_BRIEF);
+	sonde_submit(event, sonde.recording ? sizeof(*event) : IO_COMPLETION_BRIEF);
 	event->header.flags &= ~IO_FIRST_PIECE;
 	return 0;
 }
@@ -92,7 +92,7 @@ __noinline int add_to_piece(int slot, __u32 bytes, __u32 origin, __u64 file)
 			event->duration_ns = event->header.time_ns - flight->start_ns;
 			event->header.flags |= IO_HAS_DURATION;
 		}
-		if (sonde.tracing)
+		if (sonde.recording)
 			__builtin_memcpy(event->submitter, flight->submitter, COMM_SIZE);
 	}
 	event->bytes += bytes;

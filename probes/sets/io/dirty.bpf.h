@@ -244,7 +244,7 @@ __noinline int note_dirtier(__u64 mapping, __u64 page, __u32 origin, int was_cle
 	if (!file)
 		return 0;
 
-	if (sonde.tracing && origin != ORIGIN_UNKNOWN && !in_kernel_thread() &&
+	if (sonde.recording && origin != ORIGIN_UNKNOWN && !in_kernel_thread() &&
 	    (was_clean || origin != file->last || !file->path))
 		file->path = note_path(mapping, 0);
 	file->last = origin;

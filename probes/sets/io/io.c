@@ -3,10 +3,10 @@
 
 #include "base/clock.h"
 #include "exporters/series_hash.h"
-#include "probes/activity/join.h"
+#include "probes/activity/service.h"
 #include "probes/sets/io/names.h"
+#include "probes/sets/io/records.h"
 #include "probes/sets/io/settings.h"
-#include "probes/sets/io/tracer.h"
 
 enum {
 	BYTES,
@@ -39,7 +39,8 @@ static const struct metric_spec metrics[] = {
 
 struct io_state {
 	struct io_programs *programs;
-	struct io_tracer *tracer; /* under `sonde trace` */
+	struct io_records *records; /* while recording */
+	struct activity_member member;
 };
 
 static int io_load(struct probe *probe)
@@ -50,17 +51,17 @@ static int io_load(struct probe *probe)
 
 	probe->own_view = settings->top;
 	r = io_programs_load(probe, &state->programs);
-	if (r < 0 || !probe->tracing)
+	if (r < 0 || !probe->recording)
 		return r;
-	state->tracer = io_tracer_new(probe, state->programs);
-	return state->tracer ? 0 : probe_fail(probe, ENOMEM, "out of memory");
+	state->records = io_records_new(probe, state->programs);
+	return state->records ? 0 : probe_fail(probe, ENOMEM, "out of memory");
 }
 
 static void io_unload(struct probe *probe)
 {
 	struct io_state *state = probe->state;
 
-	io_tracer_free(state->tracer);
+	io_records_free(state->records);
 	io_programs_free(state->programs);
 }
 
@@ -75,11 +76,20 @@ static void io_tick(struct probe *probe, uint64_t now_ns)
 static int io_start(struct probe *probe)
 {
 	const struct io_settings *settings = probe->settings;
+	struct io_state *state = probe->state;
 
-	if (!probe->tracing)
+	activities_enter(&state->member, probe, ACTIVITY_OBSERVER);
+	if (probe->counting)
 		metric_set_buckets(probe->metrics[DURATION], &settings->buckets);
 	io_tick(probe, monotonic_ns());
 	return 0;
+}
+
+static void io_stop(struct probe *probe)
+{
+	struct io_state *state = probe->state;
+
+	activities_leave(&state->member);
 }
 
 static struct series *look_up(struct probe *probe, size_t metric, const struct io_completion *event)
@@ -134,30 +144,36 @@ static void count(struct probe *probe, const struct io_completion *event)
 		series_observe(series_of(probe, DURATION, key, event), event->duration_ns);
 }
 
-static void tell_join(struct probe *probe, const struct io_completion *event)
+static void charge_activity(struct activities *activities, const struct io_completion *event)
 {
-	if (event->header.flags & IO_HAS_ORIGIN && event->origin.statement && event->header.op <= IO_WRITE &&
+	if (event->header.flags & IO_HAS_ORIGIN && event->origin.activity && event->header.op <= IO_WRITE &&
 	    !io_device_is_stacked(event->device))
-		join_add_io(probe->join, event->origin.statement, io_op_name(event->header.op), event->bytes);
+		activity_add_io(activities, event->origin.activity, io_op_name(event->header.op),
+				event->bytes);
 }
 
 static bool io_on_event(struct probe *probe, const void *event, size_t size)
 {
+	const struct io_completion *completion = event;
 	const struct io_header *header = event;
 	struct io_state *state = probe->state;
+	struct activities *activities;
 
 	if (header->kind != IO_EVENT_COMPLETION) {
-		if (state->tracer)
-			io_tracer_note(state->tracer, header, size);
+		if (state->records)
+			io_records_note(state->records, header, size);
 		return false;
 	}
 	/* Mounting reads the disk, so this is the first sign of a new filesystem or module. */
 	io_programs_refresh(probe, state->programs, header->time_ns);
-	tell_join(probe, event);
-	if (state->tracer)
-		io_tracer_completion(probe, state->tracer, event);
-	else
+	activities = activities_of(&state->member);
+	if (activities)
+		charge_activity(activities, event);
+	if (probe->counting)
 		count(probe, event);
+	if (probe_wants_record(probe, header->status,
+			       header->flags & IO_HAS_DURATION ? completion->duration_ns : 0))
+		io_records_completion(probe, state->records, activities, event);
 	return true;
 }
 
@@ -165,7 +181,7 @@ static void io_draw(struct probe *probe, struct buffer *out)
 {
 	struct io_state *state = probe->state;
 
-	io_tracer_draw(state->tracer, out);
+	io_records_draw(state->records, out);
 }
 
 const struct probe_set io_set = {
@@ -179,10 +195,11 @@ const struct probe_set io_set = {
 	.metrics = metrics,
 	.fields = io_fields,
 	.timed = true,
-	.join_role = JOIN_IO,
+	.services = (const struct probe_service *const[]){ &activity_service, NULL },
 	.load = io_load,
 	.unload = io_unload,
 	.start = io_start,
+	.stop = io_stop,
 	.on_event = io_on_event,
 	.tick = io_tick,
 	.draw = io_draw,

@@ -54,9 +54,9 @@ struct io_config {
 
 /* Who caused an I/O, and what it was doing. Whatever is not in use is zero. */
 struct io_origin {
-	__u64 statement;
+	__u64 activity;
 	struct task_id task;
-	/* The rest is only for `sonde trace`. */
+	/* The rest is only for records. */
 	__u64 stack; /* the id of an io_stack_note */
 	struct socket_peer peer;
 	__u16 syscall; /* an enum syscall_key, or IO_NO_SYSCALL */
@@ -85,7 +85,7 @@ struct io_header {
 #define IO_ENDS_REQUEST 8 /* not a partial completion */
 #define IO_REFUSED 16	  /* it failed before it became a request, so the device counts no bytes */
 
-/* The part of a completed request that has one origin and file. The daemon gets IO_COMPLETION_BRIEF bytes. */
+/* The part of a completed request that has one origin and file. Metrics need IO_COMPLETION_BRIEF bytes. */
 struct io_completion {
 	struct io_header header;
 	__u64 duration_ns;

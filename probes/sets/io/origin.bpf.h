@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "probes/activity/context.bpf.h"
+#include "probes/activity/thread.bpf.h"
 #include "probes/sets/io/kernel.bpf.h"
 
 /* Ids. A task outside the scope or the filters is as good as unknown: neither is reported. */
@@ -43,14 +43,10 @@ static __always_inline bool origins_limited(void)
 
 static __always_inline void origin_add_context(struct io_origin *origin)
 {
-	bool joined = context_wanted();
-	struct thread_context *context = joined || config.peers ? context_find() : NULL;
+	const struct thread_context *context = config.peers ? context_find() : NULL;
 
-	if (!context)
-		return;
-	if (joined)
-		origin->statement = context->statement;
-	if (config.peers && bpf_ktime_get_ns() - context->peer_time_ns <= PEER_LIFE_NS)
+	origin->activity = activity_current();
+	if (context && bpf_ktime_get_ns() - context->peer_time_ns <= PEER_LIFE_NS)
 		origin->peer = context->peer;
 }
 
@@ -74,7 +70,7 @@ __noinline __u32 current_origin(__u64 stack)
 #pragma unroll
 	for (__u32 i = 0; i < __builtin_offsetof(struct io_origin, task.pid) / 8; i++)
 		hash = mix(hash, words[i]);
-	if (sonde.tracing) {
+	if (sonde.recording) {
 		entry.origin.stack = stack;
 		entry.origin.syscall = current_syscall();
 #pragma unroll
@@ -95,17 +91,16 @@ __noinline __u32 current_origin(__u64 stack)
 }
 
 /*
- * Changes whenever current_origin() would, for a few loads and no call. 0 where that cannot be had: in a
- * trace, in a kernel thread, and before Linux 5.11.
+ * Changes whenever current_origin() would, for a few loads and no call. 0 where that cannot be had: for
+ * records, in a kernel thread, and before Linux 5.11.
  */
 static __always_inline __u64 current_stamp(void)
 {
-	const struct thread_context *context;
 	struct task_struct *task;
 	const __u64 *comm;
 	__u64 stamp;
 
-	if (sonde.tracing || !KERNEL_HAS_HELPER(get_current_task_btf))
+	if (sonde.recording || !KERNEL_HAS_HELPER(get_current_task_btf))
 		return 0;
 	task = bpf_get_current_task_btf();
 	if (task->flags & PF_KTHREAD)
@@ -113,8 +108,7 @@ static __always_inline __u64 current_stamp(void)
 	comm = (const __u64 *)task->group_leader->comm;
 	stamp = mix(mix(mix(task->tgid, comm[0]), comm[1]),
 		    ((struct task_struct___io *)task)->cgroups->dfl_cgrp->kn->id);
-	context = context_wanted() ? context_find() : NULL;
-	return mix(stamp, context ? context->statement : 0) | 1;
+	return mix(stamp, activity_current()) | 1;
 }
 
 /* ---- Kernel threads ---- */

@@ -6,6 +6,7 @@
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "probes/bpf/syscall_keys.h"
 #include "probes/sets/io/devices.h"
 #include "probes/sets/io/settings.h"
 #include "probes/sets/io/sweep.h"
@@ -80,7 +81,7 @@ static int choose_devices(struct probe *probe, struct io_config *config)
 			return probe_fail(probe, r, "%s is not a block device", names->items[i]);
 		/* The daemon may well start before its disks do. Someone at a terminal has made a typing
 		 * error. */
-		if (r < 0 && probe->tracing)
+		if (r < 0 && probe->interactive)
 			return probe_fail(probe, r, "there is no block device %s; lsblk lists them",
 					  names->items[i]);
 	}
@@ -147,7 +148,7 @@ static void size_tables(struct probe *probe, struct io_bpf *bpf)
 	bpf_map__set_max_entries(bpf->maps.io_ranges, settings->tracked_ranges);
 	bpf_map__set_max_entries(bpf->maps.io_range_queue, settings->tracked_ranges + QUEUE_SLACK);
 	bpf_map__set_max_entries(bpf->maps.io_flights, settings->tracked_bios);
-	if (probe->tracing) {
+	if (probe->recording) {
 		bpf_map__set_max_entries(bpf->maps.io_notes, NOTES_KNOWN_MAX);
 	} else {
 		bpf_map__set_max_entries(bpf->maps.io_path_room, 1);
@@ -157,6 +158,9 @@ static void size_tables(struct probe *probe, struct io_bpf *bpf)
 
 int io_programs_load(struct probe *probe, struct io_programs **ret)
 {
+	static const unsigned reads[] = { SYSCALL_READ,	    SYSCALL_READV,   SYSCALL_PREADV2,
+					  SYSCALL_RECVFROM, SYSCALL_RECVMSG, SYSCALL_RECVMMSG,
+					  SYSCALL_SPLICE };
 	struct io_programs *programs = *ret = calloc(1, sizeof(*programs));
 	int r;
 
@@ -175,6 +179,8 @@ int io_programs_load(struct probe *probe, struct io_programs **ret)
 	choose_programs(probe, programs->bpf);
 	size_tables(probe, programs->bpf);
 	r = probe_load(probe, programs->bpf->skeleton);
+	if (r == 0 && programs->config.peers)
+		r = probe_hook_syscalls(probe, programs->bpf->progs.io_socket_read, reads, ELEMENTSOF(reads));
 	if (r < 0)
 		return r;
 	programs->sweep = (struct io_sweep){

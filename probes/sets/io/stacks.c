@@ -1,44 +1,61 @@
 #include "probes/sets/io/stacks.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <linux/bpf.h>
-#include <sys/stat.h>
 
 #include "probes/host/elf_file.h"
 #include "probes/host/process.h"
 
-#define OPEN_FILES_MAX 64
+#define FILES_MAX 64
 
 struct code_file {
 	struct elf_file *elf;
-	dev_t device;
-	ino_t inode;
+	struct file_stamp stamp;
 	char name[NAME_MAX + 1];
 };
 
-struct io_stacks {
-	struct kallsyms *kernel;
-	struct code_file files[OPEN_FILES_MAX];
+/* All that the file job touches. One that hangs keeps it, and the next starts afresh. */
+struct namer {
+	struct io_stack_note note;
+	char program[PATH_MAX]; /* empty if it is not known */
+	struct buffer text;
+	struct code_file files[FILES_MAX];
 	size_t next; /* the one to replace */
 };
 
-struct io_stacks *io_stacks_new(struct kallsyms *kernel)
+struct io_stacks {
+	struct probe *probe;
+	struct kallsyms *kernel;
+	struct namer *namer;
+};
+
+struct io_stacks *io_stacks_new(struct probe *probe, struct kallsyms *kernel)
 {
-	struct io_stacks *stacks = calloc(1, sizeof(*stacks));
+	struct io_stacks *stacks = malloc(sizeof(*stacks));
 
 	if (stacks)
-		stacks->kernel = kernel;
+		*stacks = (struct io_stacks){ probe, kernel };
 	else
 		kallsyms_free(kernel);
 	return stacks;
+}
+
+static void namer_free(struct namer *namer)
+{
+	if (!namer)
+		return;
+	for (size_t i = 0; i < FILES_MAX; i++)
+		elf_file_free(namer->files[i].elf);
+	buffer_free(&namer->text);
+	free(namer);
 }
 
 void io_stacks_free(struct io_stacks *stacks)
 {
 	if (!stacks)
 		return;
-	for (size_t i = 0; i < OPEN_FILES_MAX; i++)
-		elf_file_free(stacks->files[i].elf);
+	namer_free(stacks->namer);
 	kallsyms_free(stacks->kernel);
 	free(stacks);
 }
@@ -75,79 +92,85 @@ static void put_kernel_frames(struct io_stacks *stacks, const __u64 *frames, str
 
 /* ---- User space ---- */
 
-/* Takes `fd`, which may be an error. `pid` is a process in whose root `path` lies. */
-static struct code_file *keep_file(struct io_stacks *stacks, int fd, const char *path, pid_t pid)
+/* Takes `reference`, which may be an error. `pid` is a process in whose root `path` lies. */
+static struct code_file *keep_file(struct namer *namer, int reference, const char *path, pid_t pid)
 {
-	_cleanup_close_ int own = fd, root = -1;
+	_cleanup_close_ int own = reference, fd = -1, root = -1;
 	struct code_file *file;
 	struct elf_file *elf;
-	struct stat status;
+	struct file_stamp stamp;
 
-	if (own < 0 || fstat(own, &status) < 0)
+	if (own < 0 || file_stamp_of(own, &stamp) < 0)
 		return NULL;
-	for (file = stacks->files; file < stacks->files + OPEN_FILES_MAX; file++)
-		if (file->elf && file->device == status.st_dev && file->inode == status.st_ino)
+	for (file = namer->files; file < namer->files + FILES_MAX; file++)
+		if (file->elf && file_stamp_equal(&file->stamp, &stamp))
 			return file;
-	if (elf_file_open(own, &elf) < 0)
+	fd = file_reopen(own);
+	if (fd < 0 || elf_file_open(fd, &elf) < 0)
 		return NULL;
 	root = process_open_root(pid);
 	if (root >= 0)
 		elf_file_add_debug_file(elf, root, path);
+	elf_file_let_go(elf);
 
-	file = &stacks->files[stacks->next++ % OPEN_FILES_MAX];
+	file = &namer->files[namer->next++ % FILES_MAX];
 	elf_file_free(file->elf);
-	*file = (struct code_file){ .elf = elf, .device = status.st_dev, .inode = status.st_ino };
+	*file = (struct code_file){ .elf = elf, .stamp = stamp };
 	snprintf(file->name, sizeof(file->name), "%s", basename(path));
 	return file;
 }
 
-static struct code_file *file_with_build_id(struct io_stacks *stacks, const uint8_t *id)
+static struct code_file *file_with_build_id(struct namer *namer, const uint8_t *id)
 {
-	for (struct code_file *file = stacks->files; file < stacks->files + OPEN_FILES_MAX; file++)
+	for (struct code_file *file = namer->files; file < namer->files + FILES_MAX; file++)
 		if (file->elf && elf_file_has_build_id(file->elf, id, IO_BUILD_ID_SIZE))
 			return file;
 	return NULL;
 }
 
-static void keep_likely_files(struct io_stacks *stacks, const char *program)
+static void keep_likely_files(struct namer *namer, const char *program)
 {
 	_cleanup_close_ int root = process_open_root(getpid());
 	char path[PATH_MAX];
 
-	if (program && root >= 0)
-		keep_file(stacks, file_open_in_root(root, program), program, getpid());
-	keep_file(stacks, process_open_library(getpid(), "libc.so", path), path, getpid());
-	keep_file(stacks, process_open_library(getpid(), "ld-", path), path, getpid());
+	if (*program && root >= 0)
+		keep_file(namer, file_find_in_root(root, program), program, getpid());
+	keep_file(namer, process_find_library(getpid(), "libc.so", path), path, getpid());
+	keep_file(namer, process_find_library(getpid(), "ld-", path), path, getpid());
 }
 
-static struct code_file *file_of_frame(struct io_stacks *stacks, const struct io_stack_note *note, size_t i,
+static struct code_file *file_of_frame(struct namer *namer, const struct io_stack_note *note, size_t i,
 				       const char *program, uint64_t *offset)
 {
 	const struct io_frame_file *frame = &note->files[i];
 	bool has_id = frame->status == BPF_STACK_BUILD_ID_VALID;
-	struct code_file *file = has_id ? file_with_build_id(stacks, frame->build_id) : NULL;
+	struct code_file *file = has_id ? file_with_build_id(namer, frame->build_id) : NULL;
 	char path[PATH_MAX];
 
 	if (!file && note->pid)
-		file = keep_file(stacks, process_open_mapping(note->pid, note->user[i], path, offset), path,
+		file = keep_file(namer, process_find_mapping(note->pid, note->user[i], path, offset), path,
 				 note->pid);
 	if (!has_id)
 		return file;
 	/* The process may have run another program since. */
 	if (!file || !elf_file_has_build_id(file->elf, frame->build_id, IO_BUILD_ID_SIZE)) {
-		keep_likely_files(stacks, program);
-		file = file_with_build_id(stacks, frame->build_id);
+		keep_likely_files(namer, program);
+		file = file_with_build_id(namer, frame->build_id);
 	}
 	*offset = frame->offset;
 	return file;
 }
 
-static void put_user_frames(struct io_stacks *stacks, const struct io_stack_note *note, const char *program,
-			    struct buffer *out)
+static void put_user_frames(void *job)
 {
+	struct namer *namer = job;
+	const struct io_stack_note *note = &namer->note;
+	struct buffer *out = &namer->text;
+
+	out->size = 0;
 	for (size_t i = 0; i < IO_USER_FRAMES && note->user[i]; i++) {
 		uint64_t offset = 0, address;
-		struct code_file *file = file_of_frame(stacks, note, i, program, &offset);
+		struct code_file *file = file_of_frame(namer, note, i, namer->program, &offset);
 		struct elf_symbol symbol;
 
 		if (!file)
@@ -160,9 +183,37 @@ static void put_user_frames(struct io_stacks *stacks, const struct io_stack_note
 	}
 }
 
+static void named(struct probe *probe, void *job)
+{
+	if (!probe)
+		namer_free(job);
+}
+
+/* Returns false if the frames could not be looked up. */
+static bool name_user_frames(struct io_stacks *stacks, const struct io_stack_note *note, const char *program)
+{
+	static const struct file_job job = { put_user_frames, named };
+	struct namer *namer = stacks->namer = stacks->namer ?: calloc(1, sizeof(*namer));
+	int r;
+
+	if (!namer)
+		return false;
+	namer->note = *note;
+	snprintf(namer->program, sizeof(namer->program), "%s", program ?: "");
+	r = probe_await_file_job(stacks->probe, process_device((pid_t)note->pid), &job, namer);
+	if (r == -EINPROGRESS)
+		stacks->namer = NULL;
+	return r == 0;
+}
+
 void io_stacks_describe(struct io_stacks *stacks, const struct io_stack_note *note, const char *program,
 			struct buffer *out)
 {
 	put_kernel_frames(stacks, note->kernel, out);
-	put_user_frames(stacks, note, program, out);
+	if (note->user[0] && name_user_frames(stacks, note, program)) {
+		buffer_append(out, stacks->namer->text.data, stacks->namer->text.size);
+		return;
+	}
+	for (size_t i = 0; i < IO_USER_FRAMES && note->user[i]; i++)
+		put_frame(out, NULL, note->user[i], "unknown");
 }

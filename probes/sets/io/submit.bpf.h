@@ -292,7 +292,7 @@ static __always_inline void charge(void *ctx, int slot, struct work *work, struc
 		return;
 	if (writes)
 		note_direct_writer(address, flight->disk, flight->origin);
-	if (sonde.tracing)
+	if (sonde.recording)
 		flight->file = name_own_io(slot, address, flags);
 }
 
@@ -319,7 +319,7 @@ static __always_inline int on_queue(void *ctx, struct bio *bio)
 		.remaining = bio->bi_iter.bi_size,
 		.caller = in_kernel_thread() ? 0 : current_process(),
 	};
-	if (sonde.tracing)
+	if (sonde.recording)
 		sonde_current_comm(flight->submitter);
 	if (disk_takes_bios(disk) && flight->vectors) {
 		flight->flags = FLIGHT_ALIASED;

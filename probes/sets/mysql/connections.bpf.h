@@ -1,9 +1,8 @@
 /* The table of connections that are, or may be, MySQL; and what the framer needs of the kernel. */
 #pragma once
 
-#include "probes/activity/context.bpf.h"
-#include "probes/sockets/marks.bpf.h"
-#include "probes/sockets/tls.bpf.h"
+#include "probes/activity/thread.bpf.h"
+#include "probes/sockets/protocol.bpf.h"
 
 #define FRAMER_FUNCTION __noinline
 #define FRAMER_INLINE static __always_inline
@@ -17,10 +16,10 @@ const volatile __u32 mysql_sides = MYSQL_SERVER;
 const volatile __u32 mysql_text_limit = 0;
 const volatile bool mysql_wants_messages = false;
 
-/*
- * 0 until all hooks are in place. Then it goes up whenever the kernel has skipped a program, and so a reply
- * may have passed unseen.
- */
+/* So that records of a statement's I/O can name it. */
+const volatile bool mysql_announces_starts = false;
+
+/* It goes up from 1 whenever the kernel has skipped a program, and so a reply may have passed unseen. */
 __u32 mysql_epoch = 0;
 
 /* What a short cut touches comes first. */
@@ -30,7 +29,7 @@ struct connection {
 	__u8 announced;	 /* user space has heard of it */
 	__u8 sequential; /* a real server, which reads no command before it has answered the last */
 	__u8 outrun;	 /* another thread has read the reply to the write that is under way */
-	__u64 statement; /* what the server thread's context was last set to */
+	struct activity_hold statement;
 	char held[MYSQL_HELD_MAX];
 	struct framer_conversation conversation;
 	__u32 epoch;
@@ -58,10 +57,7 @@ struct shortcut_room {
 /* One read or write on its way through the framer. */
 struct work {
 	struct framer framer;
-	struct socket_id socket;
-	struct socket_mark mark;
-	struct tls_session session; /* zero for a syscall */
-	struct transfer transfer;
+	struct capture_call call;
 	struct transfer cursor;
 	bool announced;
 	union {
@@ -169,7 +165,7 @@ static __always_inline void work_describe(struct work *work, struct mysql_event 
 	if (!f->now_ns)
 		f->now_ns = framer_clock();
 	work->announced = true;
-	describe(event, work->socket.number, &f->conversation, kind, f->now_ns);
+	describe(event, work->call.socket.number, &f->conversation, kind, f->now_ns);
 }
 
 __noinline int framer_send_text(__u32 slot, __u32 kind, __u32 serial, __u32 offset, __u32 length)
@@ -187,6 +183,14 @@ __noinline int framer_send_text(__u32 slot, __u32 kind, __u32 serial, __u32 offs
 	return submit_uncounted(&work->text, offsetof(struct mysql_text_event, text) + size);
 }
 
+static __always_inline void identify_for_outcome(struct mysql_command_event *event)
+{
+	const struct mysql_command *command = &event->command;
+
+	sonde_identify_for(&event->task,
+			   sonde_wants_record(command->error_code, command->end_ns - command->start_ns));
+}
+
 __noinline int framer_send_command(__u32 slot, __u32 kind)
 {
 	struct work *work = mysql_work_at(slot);
@@ -195,7 +199,7 @@ __noinline int framer_send_command(__u32 slot, __u32 kind)
 		return 0;
 	work_describe(work, &work->command.event, kind);
 	work->command.command = work->framer.result;
-	sonde_identify(&work->command.task);
+	identify_for_outcome(&work->command);
 	return sonde_submit(&work->command, offsetof(struct mysql_command_event, text));
 }
 
@@ -207,7 +211,7 @@ __noinline int framer_send_notice(__u32 slot, __u32 kind)
 		return 0;
 	work_describe(work, &work->notice.event, kind);
 	sonde_identify(&work->notice.task);
-	socket_read_peer(&work->socket, &work->notice.peer);
+	socket_read_peer(&work->call.socket, &work->notice.peer);
 	/* The sooner a client's library is probed, the fewer commands pass unseen. */
 	return sonde_output(&work->notice, sizeof(work->notice),
 			    kind == MYSQL_TLS_STARTED && work->framer.conversation.client);
@@ -237,8 +241,8 @@ __noinline int connection_end(__u64 inode)
 	announced = connection->announced;
 	unfinished = framer_unfinished(&connection->conversation);
 	describe(&event, id.number, &connection->conversation, MYSQL_CLOSED, 0);
-	if (connection->session.ssl)
-		tls_unbind(&connection->session, &id);
+	tls_unbind(&connection->session, &id);
+	activity_end(&connection->statement);
 	/* If the sweep and the socket's owner both get here, only one goes on. */
 	if (bpf_map_delete_elem(&mysql_connections, &inode))
 		return 0;
@@ -250,24 +254,13 @@ __noinline int connection_end(__u64 inode)
 	return submit_uncounted(&event, sizeof(event));
 }
 
-/*
- * Leaves the number of the statement that this server thread now runs, or 0, for the io set to find. Returns
- * whether one has begun.
+/* Makes the statement that a server now runs, if any, its thread's activity. Returns whether one has begun.
  */
 static __always_inline bool note_statement(struct connection *connection, struct framer_conversation *c)
 {
-	struct thread_context *context;
-	__u64 statement = 0;
+	bool runs = c->waiting && mysql_causes_io(answered_command(c));
 
-	if (!(mysql_sides & MYSQL_SERVER) || c->client || !(connection->statement || context_wanted()))
-		return false;
-	if (c->waiting && mysql_causes_io(answered_command(c)))
-		statement = mysql_sequence(connection->number, c->serial);
-	if (statement == connection->statement)
-		return false;
-	connection->statement = statement;
-	context = statement ? context_get() : context_find();
-	if (context)
-		context->statement = statement;
-	return statement;
+	return (mysql_sides & MYSQL_SERVER) && !c->client &&
+	       activity_switch(&connection->statement,
+			       runs ? mysql_activity(connection->number, c->serial) : 0);
 }

@@ -348,10 +348,6 @@ bool decoder_feed(struct decoder *decoder, const void *data, size_t size)
 
 	if (!is_complete(event, size))
 		return false;
-	if (event->kind == MYSQL_NEW_SERVER) {
-		decoder->options.on_process(decoder->options.user, &notice->task, MYSQL_SERVER, false);
-		return false;
-	}
 	if (event->kind == MYSQL_CLOSED) {
 		connection = table_find(&decoder->connections, TABLE_KEY(event->connection));
 		if (connection)

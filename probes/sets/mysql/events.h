@@ -27,7 +27,6 @@ enum mysql_event_kind {
 	MYSQL_COMPRESSED,
 	MYSQL_TLS_STARTED,
 	MYSQL_TLS_UNSEEN, /* encrypted bytes go on passing, and no probe shows their plain text */
-	MYSQL_NEW_SERVER, /* a process with the name of a server is starting; it has no connection */
 	/* struct mysql_event */
 	MYSQL_CLOSED,
 };
@@ -82,13 +81,10 @@ struct mysql_notice {
 	struct socket_peer peer;
 };
 
-/* The sweep looks at this many connections a run: the most arguments that a raw tracepoint has. */
-#define MYSQL_SWEEP_BATCH 12
-
 #define MYSQL_INLINE static inline __attribute__((always_inline))
 
-/* The number under which a statement is joined to its I/O. Never 0. */
-MYSQL_INLINE __u64 mysql_sequence(__u32 connection, __u32 serial)
+/* The id of a statement as an activity. Never 0. */
+MYSQL_INLINE __u64 mysql_activity(__u32 connection, __u32 serial)
 {
 	return (__u64)connection << 32 | serial;
 }
@@ -116,7 +112,9 @@ MYSQL_INLINE bool mysql_names_statement(__u8 command)
 	       command == COM_STMT_BULK_EXECUTE;
 }
 
-/* Whether a process of this name is a server. `comm` is padded with zeros. */
+#define MYSQL_SERVER_NAMES "mysqld", "mysqld-*", "mariadbd"
+
+/* Whether `comm`, which is padded with zeros, is one of those. */
 MYSQL_INLINE bool mysql_is_server_name(const char *comm)
 {
 	const char mysql[] = "mysqld", mariadb[] = "mariadbd";

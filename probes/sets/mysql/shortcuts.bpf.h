@@ -65,7 +65,7 @@ static __always_inline void send_outcome(struct connection *connection, struct m
 	connection->holds = false;
 	describe(&event->event, connection->number, &connection->conversation, MYSQL_COMMAND,
 		 event->command.end_ns);
-	sonde_identify(&event->task);
+	identify_for_outcome(event);
 	copy_held(event->text, connection->held, length);
 	barrier_var(length);
 	if (length <= MYSQL_HELD_MAX)
@@ -79,7 +79,7 @@ static __always_inline bool take_shortcut(struct connection *connection, struct 
 	struct framer_conversation *c = &connection->conversation;
 	__u32 size = transfer->bytes;
 
-	if (transfer->form != TRANSFER_BUFFER || (sonde.tracing && context_wanted()) ||
+	if (transfer->form != TRANSFER_BUFFER || (mysql_announces_starts && activity_epoch()) ||
 	    !shortcut_may_apply(c, transfer->inbound, size) || framer_read(room->bytes, size, transfer->at))
 		return false;
 	if (transfer->inbound != c->client) {

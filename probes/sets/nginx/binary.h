@@ -1,18 +1,8 @@
-/* One nginx binary and the probes on it. Everything but nginx_binary_refresh() runs on the helper thread. */
+/* One nginx binary and the probes on it. Everything but nginx_binary_refresh() runs on a helper thread. */
 #pragma once
 
-#include <sys/stat.h>
-
-#include "probes/host/process.h"
 #include "probes/probe_set.h"
-
-/* In the order of attaching: no request is seen to start unless its end will be seen too. */
-enum nginx_hook {
-	NGINX_HOOK_END,
-	NGINX_HOOK_SPECIAL,
-	NGINX_HOOK_START,
-	NGINX_HOOKS,
-};
+#include "probes/sets/nginx/reading.h"
 
 enum nginx_binary_state {
 	NGINX_BINARY_FAILED,
@@ -23,10 +13,10 @@ enum nginx_binary_state {
 struct nginx_binary {
 	struct nginx_binary *next;
 	struct file_id id;
-	int fd;
-	struct stat stat; /* when it was read */
-	pid_t witness;	  /* a process that ran it at the last search, or 0 */
-	char name[256];	  /* for people: its path and first PID */
+	int reference, lease;
+	struct file_stamp stamp; /* when it was read */
+	pid_t runner;		 /* a process that ran it at the last search, or 0 */
+	char name[NGINX_BINARY_NAME_SIZE];
 
 	enum nginx_binary_state state;
 	struct requests_bpf *bpf;
@@ -38,18 +28,14 @@ struct nginx_binary {
 	bool published, warned_of_ends, warned_of_layout;
 };
 
-/* What nginx_binary_attach() needs to know besides the binary. */
-struct nginx_attach {
-	struct probe *probe;
-	const struct processes_bpf *shared;
-	const char *path; /* as the witness sees it */
-	bool certain;	  /* its name says that it is nginx */
-};
+struct processes_bpf;
 
-/* Takes `fd`, also when it returns NULL for want of memory. */
-struct nginx_binary *nginx_binary_new(int fd, struct file_id id, pid_t pid, const char *path);
-/* Leaves the outcome in `state` and `detail`. */
-void nginx_binary_attach(struct nginx_binary *binary, const struct nginx_attach *how);
+/* Takes the reading's descriptors and attaches, leaving the outcome in `state` and `detail`. NULL: no memory.
+ */
+struct nginx_binary *nginx_binary_new(struct probe *probe, const struct processes_bpf *shared,
+				      struct nginx_reading *reading);
+/* For detaching many at once: finish the removals, and then call the next. */
+void nginx_binary_begin_detaching(struct nginx_binary *binary, struct uprobe_removals *removals);
 void nginx_binary_detach(struct nginx_binary *binary, struct probe *probe);
 void nginx_binary_free(struct nginx_binary *binary);
 

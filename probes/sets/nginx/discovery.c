@@ -6,11 +6,60 @@
 
 #include "probes/sets/nginx/names.h"
 #include "probes/sets/nginx/processes.skel.h"
+#include "probes/sets/nginx/settings.h"
 
 /* A search reads a link for every process, and anyone can start programs named nginx in a loop. */
 #define SEARCHES_PER_TICK_MAX 10
 
+/* A process's program has its symbolic links resolved, so a path that has one would never match. */
+struct resolving {
+	struct nginx_discovery *discovery;
+	char *given, *real;
+};
+
 static int search_if_wanted(struct nginx_discovery *discovery, struct probe *probe);
+
+static void reading_done(struct probe *probe, void *job)
+{
+	struct nginx_reading *reading = job;
+	struct nginx_discovery *discovery = reading->owner;
+
+	if (!probe) {
+		nginx_reading_free(reading);
+		return;
+	}
+	discovery->stuck_readings -= reading->stuck;
+	if (reading->stuck)
+		probe_remove_target(probe, reading->name);
+	LL_APPEND(discovery->read, reading);
+	search_if_wanted(discovery, probe);
+}
+
+static void reading_stuck(struct probe *probe, void *job)
+{
+	static const char cause[] = "its file system does not answer; it will be watched once that does";
+	struct nginx_reading *reading = job;
+	struct nginx_discovery *discovery = reading->owner;
+
+	probe_log(probe, LOG_WARNING, "cannot read %s: %s", reading->name, cause);
+	probe_set_target(probe, reading->name, false, "%s", cause);
+	reading->stuck = true;
+	discovery->stuck_readings++;
+}
+
+static void start_readings(struct nginx_discovery *discovery, struct probe *probe)
+{
+	static const struct file_job job = { nginx_read, reading_done, reading_stuck };
+	struct nginx_reading *reading, *next;
+
+	LL_FOREACH_SAFE (TAKE_PTR(discovery->search.to_read), reading, next) {
+		reading->owner = discovery;
+		if (probe_run_file_job(probe, reading->stamp.device, &job, reading) == 0)
+			continue;
+		reading->open_error = -ENOMEM;
+		LL_APPEND(discovery->read, reading);
+	}
+}
 
 static void search_work(struct probe *probe, void *job)
 {
@@ -23,21 +72,22 @@ static void report_limits(struct nginx_discovery *discovery, struct probe *probe
 {
 	static const char others[] = "further binaries";
 	const struct nginx_search *search = &discovery->search;
+	bool too_many = search->too_many || (search->crowded && search->readings == search->stuck_readings);
 
 	if (search->error && search->error != discovery->reported_error)
 		probe_log(probe, LOG_WARNING, "cannot finish looking for nginx, and will try again: %s",
 			  strerror(-search->error));
 	discovery->reported_error = search->error;
 
-	if (search->too_many && !discovery->reported_too_many) {
+	if (too_many && !discovery->reported_too_many) {
 		probe_log(probe, LOG_WARNING,
 			  "too many different nginx binaries; further ones are not watched");
 		probe_set_target(probe, others, false, "sonde watches at most %d, out of %d files examined",
 				 NGINX_BINARIES_MAX, NGINX_FILES_MAX);
-	} else if (!search->too_many && discovery->reported_too_many) {
+	} else if (!too_many && discovery->reported_too_many) {
 		probe_remove_target(probe, others);
 	}
-	discovery->reported_too_many = search->too_many;
+	discovery->reported_too_many = too_many;
 }
 
 static void search_done(struct probe *probe, void *job)
@@ -61,37 +111,111 @@ static void search_done(struct probe *probe, void *job)
 	probe_count_lost(probe, LOSS_UNMATCHED, search->unfinished);
 	search->unfinished = 0;
 	report_limits(discovery, probe);
-	discovery->follow_up |= search->error != 0;
+	start_readings(discovery, probe);
+	discovery->follow_up |= search->error || search->lingering || search->crowded;
 	search_if_wanted(discovery, probe);
 }
 
 static int search_if_wanted(struct nginx_discovery *discovery, struct probe *probe)
 {
-	if (!discovery->wanted || discovery->searching || discovery->recent >= SEARCHES_PER_TICK_MAX)
+	struct nginx_search *search = &discovery->search;
+	bool rescan = discovery->wanted && discovery->recent < SEARCHES_PER_TICK_MAX;
+
+	if (discovery->searching || !(rescan || discovery->read || search->read))
 		return 0;
+	search->rescan = rescan;
+	search->patterns = discovery->patterns;
+	search->stuck_readings = discovery->stuck_readings;
+	LL_CONCAT(search->read, discovery->read);
+	discovery->read = NULL;
 
 	int r = probe_run_job(probe, search_work, search_done, discovery);
 	if (r < 0)
 		return r; /* still wanted, so the next tick tries again */
-	discovery->wanted = false;
+	discovery->wanted &= !rescan;
 	discovery->searching = true;
-	discovery->recent++;
+	discovery->recent += rescan;
 	return 0;
+}
+
+static void resolve(void *job)
+{
+	struct resolving *resolving = job;
+
+	resolving->real = realpath(resolving->given, NULL);
+}
+
+static void resolved(struct probe *probe, void *job)
+{
+	_cleanup_free_ struct resolving *resolving = job;
+	struct nginx_discovery *discovery = resolving->discovery;
+
+	if (probe && resolving->real && strcmp(resolving->real, resolving->given) != 0) {
+		discovery->patterns.items[discovery->patterns.count++] = TAKE_PTR(resolving->real);
+		discovery->wanted = true;
+		discovery->recent = 0;
+		search_if_wanted(discovery, probe);
+	}
+	free(resolving->given);
+	free(resolving->real);
+}
+
+static int add_pattern(struct nginx_discovery *discovery, struct probe *probe, const char *given)
+{
+	static const struct file_job job = { resolve, resolved };
+	struct string_list *patterns = &discovery->patterns;
+	struct resolving *resolving;
+	int r;
+
+	patterns->items[patterns->count] = strdup(given);
+	if (!patterns->items[patterns->count])
+		return -ENOMEM;
+	patterns->count++;
+	if (given[0] != '/')
+		return 0;
+	resolving = malloc(sizeof(*resolving));
+	if (!resolving)
+		return -ENOMEM;
+	*resolving = (struct resolving){ discovery, strdup(given) };
+	r = resolving->given ? probe_run_file_job(probe, 0, &job, resolving) : -ENOMEM;
+	if (r < 0)
+		resolved(NULL, resolving);
+	return r;
 }
 
 int nginx_discovery_start(struct nginx_discovery *discovery, struct probe *probe)
 {
+	const struct string_list *binaries = &((const struct nginx_settings *)probe->settings)->binaries;
+	int r = 0;
+
+	discovery->patterns.items = calloc(2 * binaries->count + 1, sizeof(char *));
+	if (!discovery->patterns.items)
+		return -ENOMEM;
+	for (size_t i = 0; r == 0 && i < binaries->count; i++)
+		r = add_pattern(discovery, probe, binaries->items[i]);
 	discovery->wanted = true;
-	return search_if_wanted(discovery, probe);
+	return r ?: search_if_wanted(discovery, probe);
 }
 
-static bool may_be_witness(const struct nginx_discovery *discovery, pid_t pid)
+void nginx_discovery_stop(struct nginx_discovery *discovery)
+{
+	struct nginx_reading *reading, *next;
+
+	LL_CONCAT(discovery->read, discovery->search.read);
+	LL_FOREACH_SAFE (discovery->read, reading, next)
+		nginx_reading_free(reading);
+	for (size_t i = 0; i < discovery->patterns.count; i++)
+		free(discovery->patterns.items[i]);
+	free(discovery->patterns.items);
+}
+
+static bool may_be_runner(const struct nginx_discovery *discovery, pid_t pid)
 {
 	const struct nginx_binary *binary;
 
 	if (discovery->searching)
 		return true;
-	LL_SEARCH_SCALAR(discovery->search.binaries, binary, witness, pid);
+	LL_SEARCH_SCALAR(discovery->search.binaries, binary, runner, pid);
 	return binary != NULL;
 }
 
@@ -100,13 +224,13 @@ void nginx_discovery_notice(struct nginx_discovery *discovery, struct probe *pro
 {
 	if (notice->kind == NGINX_PROGRAM &&
 	    (((const char *)notice)[size - 1] != '\0' ||
-	     !nginx_name_is_of_interest(&discovery->search.patterns, notice->file_name)))
+	     !nginx_name_is_of_interest(&discovery->patterns, notice->file_name)))
 		return;
 
 	/* A search can come too early: before a loader has mapped its program, or in the middle of a fork. */
 	discovery->follow_up = true;
-	/* While its witness lives a binary stays, and sweeping up after other processes can wait. */
-	if (notice->kind == NGINX_PROGRAM || may_be_witness(discovery, (pid_t)notice->pid))
+	/* While its runner lives a binary stays, and sweeping up after other processes can wait. */
+	if (notice->kind == NGINX_PROGRAM || may_be_runner(discovery, (pid_t)notice->pid))
 		discovery->wanted = true;
 	search_if_wanted(discovery, probe);
 }
@@ -127,7 +251,7 @@ void nginx_discovery_tick(struct nginx_discovery *discovery, struct probe *probe
 	LL_FOREACH (discovery->search.binaries, binary) {
 		nginx_binary_refresh(binary, probe);
 		/* An exit that the kernel did not report, since it came before we knew the process's name. */
-		if (binary->witness > 0 && kill(binary->witness, 0) < 0 && errno == ESRCH)
+		if (binary->runner > 0 && kill(binary->runner, 0) < 0 && errno == ESRCH)
 			discovery->wanted = true;
 	}
 	search_if_wanted(discovery, probe);

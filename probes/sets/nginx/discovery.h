@@ -1,11 +1,14 @@
-/* Decides when to search for nginx processes, and reports what was found. Runs on the main thread. */
+/* Decides when to search for nginx processes, has their binaries read, and reports. Runs on the main thread.
+ */
 #pragma once
 
-#include "probes/sets/nginx/events.h"
 #include "probes/sets/nginx/search.h"
 
 struct nginx_discovery {
-	struct nginx_search search; /* the helper thread's while `searching` */
+	struct nginx_search search;  /* a helper thread's while `searching` */
+	struct string_list patterns; /* it only grows, and never moves */
+	struct nginx_reading *read;  /* for the next search */
+	size_t stuck_readings;
 	bool searching;
 	bool wanted;	 /* something has happened since the last search began */
 	bool follow_up;	 /* search once more at the next tick */
@@ -16,6 +19,7 @@ struct nginx_discovery {
 };
 
 int nginx_discovery_start(struct nginx_discovery *discovery, struct probe *probe);
+void nginx_discovery_stop(struct nginx_discovery *discovery);
 void nginx_discovery_notice(struct nginx_discovery *discovery, struct probe *probe,
 			    const struct nginx_notice *notice, size_t size);
 void nginx_discovery_tick(struct nginx_discovery *discovery, struct probe *probe);

@@ -117,12 +117,19 @@ static int nginx_start(struct probe *probe)
 	const struct nginx_settings *settings = probe->settings;
 	struct nginx_state *state = probe->state;
 
-	if (!probe->tracing) {
+	if (probe->counting) {
 		metric_set_buckets(probe->metrics[DURATION], &settings->buckets);
 		if (settings->ebpf_metric_names)
 			start_ebpf_metrics(probe, state);
 	}
 	return nginx_discovery_start(&state->discovery, probe);
+}
+
+static void nginx_stop(struct probe *probe)
+{
+	struct nginx_state *state = probe->state;
+
+	nginx_discovery_stop(&state->discovery);
 }
 
 static void nginx_tick(struct probe *probe, _unused_ uint64_t now_ns)
@@ -158,7 +165,12 @@ static bool status_wanted(const struct string_list *patterns, const char *status
 	return patterns->count == 0;
 }
 
-static void print_request(struct probe *probe, const struct nginx_request *event,
+static bool has_failed(const struct nginx_request *event)
+{
+	return event->status >= 400 && event->status <= NGINX_STATUS_MAX;
+}
+
+static void offer_request(struct probe *probe, const struct nginx_request *event,
 			  const struct nginx_decoded *d)
 {
 	const struct nginx_settings *settings = probe->settings;
@@ -174,18 +186,19 @@ static void print_request(struct probe *probe, const struct nginx_request *event
 	};
 
 	if (status_wanted(&settings->statuses, d->status))
-		probe_emit(probe, &(struct record){
-					  .time_ns = event->time_ns,
-					  .task = &event->task,
-					  .failed = d->status && event->status >= 400,
-					  .duration = DURATION_VALUE(event->duration_ns),
-					  .subject = uri,
-					  .values = values,
-				  });
+		probe_offer(probe, &(struct record){
+					   .time_ns = event->time_ns,
+					   .task = &event->task,
+					   .failed = has_failed(event),
+					   .duration = DURATION_VALUE(event->duration_ns),
+					   .subject = uri,
+					   .values = values,
+				   });
 }
 
 static bool nginx_on_event(struct probe *probe, const void *data, size_t size)
 {
+	const struct nginx_request *request = data;
 	const struct nginx_notice *notice = data;
 	struct nginx_state *state = probe->state;
 	struct nginx_decoded decoded;
@@ -198,10 +211,10 @@ static bool nginx_on_event(struct probe *probe, const void *data, size_t size)
 		probe_count_lost(probe, LOSS_UNREADABLE, 1);
 		return false;
 	}
-	if (probe->tracing)
-		print_request(probe, data, &decoded);
-	else
-		count_request(probe, data, &decoded);
+	if (probe->counting)
+		count_request(probe, request, &decoded);
+	if (probe_wants_record(probe, has_failed(request), request->duration_ns))
+		offer_request(probe, request, &decoded);
 	return true;
 }
 
@@ -217,9 +230,11 @@ const struct probe_set nginx_set = {
 	.fields = fields,
 	.capabilities = capabilities,
 	.timed = true,
+	.stands_alone = true,
 	.load = nginx_load,
 	.unload = nginx_unload,
 	.start = nginx_start,
+	.stop = nginx_stop,
 	.on_event = nginx_on_event,
 	.tick = nginx_tick,
 };

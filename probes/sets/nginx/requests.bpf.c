@@ -300,7 +300,8 @@ static __always_inline void put_names(struct nginx_request *event, const struct 
 }
 
 /* Returns the bytes of text. */
-static __always_inline __u64 describe(struct nginx_request *event, const struct ending *e, int slot)
+static __always_inline __u64 describe(struct nginx_request *event, const struct ending *e, int slot,
+				      bool for_record)
 {
 	__u64 line = field(e, layout.request_line + 8), method_name = field(e, layout.client_uri + 24);
 	__u64 uri_size = 0;
@@ -312,8 +313,8 @@ static __always_inline __u64 describe(struct nginx_request *event, const struct 
 
 	put_names(event, e, slot);
 	__u64 size = (__u64) * (volatile __u8 *)&event->server_size + *(volatile __u8 *)&event->location_size;
-	if (sonde.tracing && copy_string(event->text + size, e->request + layout.client_uri, NGINX_URI_MAX,
-					 &uri_size) > NGINX_URI_MAX)
+	if (for_record && copy_string(event->text + size, e->request + layout.client_uri, NGINX_URI_MAX,
+				      &uri_size) > NGINX_URI_MAX)
 		event->flags |= NGINX_URI_CUT;
 	event->uri_size = uri_size;
 	return size + uri_size;
@@ -323,6 +324,7 @@ static __always_inline void report(struct nginx_request *event, const struct end
 {
 	__s64 duration_ns = duration(e);
 	__u16 status = e->known ? final_status(e) : NGINX_STATUS_UNKNOWN;
+	bool for_record;
 
 	if (duration_ns < 0) {
 		sonde_lose(e->known ? LOSS_UNREADABLE : LOSS_UNMATCHED);
@@ -336,9 +338,10 @@ static __always_inline void report(struct nginx_request *event, const struct end
 	event->kind = NGINX_REQUEST;
 	event->status = status;
 	event->duration_ns = duration_ns;
-	sonde_identify(&event->task);
+	for_record = sonde_wants_record(status >= 400 && status <= NGINX_STATUS_MAX, duration_ns);
+	sonde_identify_for(&event->task, for_record);
 	if (sonde_task_wanted(&event->task))
-		sonde_submit(event, sizeof(*event) + (e->known ? describe(event, e, slot) : 0));
+		sonde_submit(event, sizeof(*event) + (e->known ? describe(event, e, slot, for_record) : 0));
 }
 
 SEC("uprobe")

@@ -15,8 +15,8 @@
 #define STEPS_PER_ROUND 8
 #define ROUNDS_MAX (OPENS_PATH_MAX / STEPS_PER_ROUND)
 
-/* Whether anything needs the name: a trace, or a watch. */
-const volatile bool wants_paths;
+/* A watch needs the name of every open, whether or not there is to be a record. */
+const volatile bool has_watches;
 
 struct workspace {
 	struct opens_event event;
@@ -92,7 +92,7 @@ __noinline int opens_submit_named(int slot, int length, int directory_fd, __u64 
 	barrier_var(size);
 	if (size > sizeof(*event))
 		size = sizeof(*event);
-	if (sonde.tracing || event->header.route == OPENS_IO_URING)
+	if (sonde.recording || event->header.route == OPENS_IO_URING)
 		event->header.time_ns = bpf_ktime_get_ns();
 	return sonde_submit(event, size);
 }

@@ -96,7 +96,7 @@ static __always_inline bool submit_start(struct workspace *space, int slot, stru
 	struct submission submission = { 0 };
 	long length = 0;
 
-	if (!wants_paths)
+	if (!has_watches && !sonde.recording)
 		return opens_submit_named(slot, 0, 0, 0);
 	if (entry || (BPF_CORE_READ(request, flags) & REQ_F_FAIL)) {
 		if (!bpf_probe_read_kernel(&submission, sizeof(submission), entry))

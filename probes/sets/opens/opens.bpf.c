@@ -70,7 +70,7 @@ SYSCALL_PROGRAM(opens_sys_exit)
 
 	if ((sonde.filter.failures_only && (int)result >= 0) || !sonde_in_scope())
 		return 0;
-	if (!wants_paths) {
+	if (!has_watches && !sonde_wants_record((int)result < 0, 0)) {
 		submit_brief(result);
 		return 0;
 	}

@@ -112,7 +112,7 @@ static int opens_load(struct probe *probe)
 	opens->skeleton = opens_bpf__open_opts(probe_open_options(probe));
 	if (!opens->skeleton)
 		return probe_fail(probe, errno, "cannot open the BPF object: %m");
-	opens->skeleton->rodata->wants_paths = probe->tracing || config->watches.count;
+	opens->skeleton->rodata->has_watches = config->watches.count;
 	opens->sees_io_uring = choose_io_uring_programs(probe, opens->skeleton);
 	r = probe_load(probe, opens->skeleton->skeleton);
 	if (r == 0)
@@ -161,7 +161,7 @@ static void count(struct probe *probe, const struct opens_event *event, size_t s
 	}
 }
 
-static void emit(struct probe *probe, const struct opens_event *event, size_t size)
+static void offer(struct probe *probe, const struct opens_event *event, size_t size)
 {
 	static const char *const routes[OPENS_ROUTES] = { "open", "creat", "openat", "openat2", "io_uring" };
 	const struct opens_settings *config = probe->settings;
@@ -190,15 +190,15 @@ static void emit(struct probe *probe, const struct opens_event *event, size_t si
 		text_value(buffer_string(&opens->flags)),
 		BOOL_VALUE((header->marks & OPENS_TRUNCATED) != 0),
 	};
-	probe_emit(probe, &record);
+	probe_offer(probe, &record);
 }
 
 static void report(struct probe *probe, const struct opens_event *event, size_t size)
 {
-	if (probe->tracing)
-		emit(probe, event, size);
-	else
+	if (probe->counting)
 		count(probe, event, size);
+	if (probe_wants_record(probe, event->header.result < 0, 0))
+		offer(probe, event, size);
 }
 
 static bool complete_request(struct probe *probe, const struct opens_completion *completion)
@@ -255,6 +255,7 @@ const struct probe_set opens_set = {
 	.ring_size = "4M",
 	.metrics = metrics,
 	.fields = fields,
+	.stands_alone = true,
 	.load = opens_load,
 	.unload = opens_unload,
 	.start = opens_start,

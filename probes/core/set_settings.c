@@ -1,16 +1,6 @@
-#include "probes/core/sets.h"
+#include "probes/core/set_settings.h"
 
 #include <stdlib.h>
-
-#define PROBE_SET(name) extern const struct probe_set name##_set;
-#include "probes/sets.list"
-#undef PROBE_SET
-
-const struct probe_set *const probe_sets[SET_COUNT] = {
-#define PROBE_SET(name) &name##_set,
-#include "probes/sets.list"
-#undef PROBE_SET
-};
 
 struct set_settings *set_settings_new(const struct probe_set *set)
 {

@@ -1,10 +1,9 @@
-#include "probes/sets/io/tracer.h"
+#include "probes/sets/io/records.h"
 
 #include <errno.h>
 
 #include "base/cleanup.h"
 #include "base/clock.h"
-#include "probes/activity/join.h"
 #include "probes/host/path.h"
 #include "probes/sets/io/names.h"
 #include "probes/sets/io/notes.h"
@@ -54,7 +53,7 @@ const struct field io_fields[] = {
 	[FIELDS] = { 0 },
 };
 
-struct io_tracer {
+struct io_records {
 	struct io_notes *notes;
 	struct io_stacks *stacks; /* with --stack */
 	struct io_top *top;	  /* with --top */
@@ -75,60 +74,60 @@ static struct kallsyms *read_kernel_symbols(struct probe *probe)
 	return symbols;
 }
 
-struct io_tracer *io_tracer_new(struct probe *probe, struct io_programs *programs)
+struct io_records *io_records_new(struct probe *probe, struct io_programs *programs)
 {
 	const struct io_settings *settings = probe->settings;
-	struct io_tracer *tracer = calloc(1, sizeof(*tracer));
+	struct io_records *records = calloc(1, sizeof(*records));
 
-	if (!tracer)
+	if (!records)
 		return NULL;
-	tracer->notes = io_notes_new(io_programs_forget_note, programs);
+	records->notes = io_notes_new(io_programs_forget_note, programs);
 	if (settings->stack)
-		tracer->stacks = io_stacks_new(read_kernel_symbols(probe));
+		records->stacks = io_stacks_new(probe, read_kernel_symbols(probe));
 	if (settings->top)
-		tracer->top = io_top_new(monotonic_ns());
-	if (tracer->notes && (tracer->stacks || !settings->stack) && (tracer->top || !settings->top))
-		return tracer;
-	io_tracer_free(tracer);
+		records->top = io_top_new(monotonic_ns());
+	if (records->notes && (records->stacks || !settings->stack) && (records->top || !settings->top))
+		return records;
+	io_records_free(records);
 	return NULL;
 }
 
-void io_tracer_free(struct io_tracer *tracer)
+void io_records_free(struct io_records *records)
 {
-	if (!tracer)
+	if (!records)
 		return;
-	io_notes_free(tracer->notes);
-	io_stacks_free(tracer->stacks);
-	io_top_free(tracer->top);
-	buffer_free(&tracer->text);
-	free(tracer);
+	io_notes_free(records->notes);
+	io_stacks_free(records->stacks);
+	io_top_free(records->top);
+	buffer_free(&records->text);
+	free(records);
 }
 
-static const char *find_path(struct io_tracer *tracer, uint64_t id)
+static const char *find_path(struct io_records *records, uint64_t id)
 {
-	const struct io_note *note = id ? io_notes_find(tracer->notes, id) : NULL;
+	const struct io_note *note = id ? io_notes_find(records->notes, id) : NULL;
 
 	return note && note->count ? note->lines[0] : NULL;
 }
 
-void io_tracer_note(struct io_tracer *tracer, const struct io_header *event, size_t size)
+void io_records_note(struct io_records *records, const struct io_header *event, size_t size)
 {
 	const struct io_path_note *path = (const struct io_path_note *)event;
 	const struct io_stack_note *stack = (const struct io_stack_note *)event;
-	struct buffer *text = &tracer->text;
+	struct buffer *text = &records->text;
 
 	text->size = 0;
 	if (event->kind == IO_EVENT_PATH && size >= sizeof(*path)) {
 		path_put_names(text, (const char *)(path + 1), size - sizeof(*path), path->whole);
 		buffer_putc(text, '\0');
-		io_notes_put(tracer->notes, path->id, buffer_string(text), text->size);
-	} else if (event->kind == IO_EVENT_STACK && size >= sizeof(*stack) && tracer->stacks) {
-		io_stacks_describe(tracer->stacks, stack, find_path(tracer, stack->program), text);
-		io_notes_put(tracer->notes, stack->id, buffer_string(text), text->size);
+		io_notes_put(records->notes, path->id, buffer_string(text), text->size);
+	} else if (event->kind == IO_EVENT_STACK && size >= sizeof(*stack) && records->stacks) {
+		io_stacks_describe(records->stacks, stack, find_path(records, stack->program), text);
+		io_notes_put(records->notes, stack->id, buffer_string(text), text->size);
 	}
 }
 
-static void add_to_top(struct probe *probe, struct io_tracer *tracer, const struct io_completion *event,
+static void add_to_top(struct probe *probe, struct io_records *records, const struct io_completion *event,
 		       const struct record *record)
 {
 	const struct io_settings *settings = probe->settings;
@@ -140,11 +139,12 @@ static void add_to_top(struct probe *probe, struct io_tracer *tracer, const stru
 	    !probe_record_wanted(probe, record))
 		return;
 	if (!what) {
-		tracer->text.size = 0;
-		buffer_printf(&tracer->text, "[%s on %s]", io_cause_name(event->header.cause), event->device);
-		what = buffer_string(&tracer->text);
+		records->text.size = 0;
+		buffer_printf(&records->text, "[%s on %s]", io_cause_name(event->header.cause),
+			      event->device);
+		what = buffer_string(&records->text);
 	}
-	io_top_add(tracer->top, record->task, what, event->header.op == IO_WRITE, event->bytes);
+	io_top_add(records->top, record->task, what, event->header.op == IO_WRITE, event->bytes);
 }
 
 static struct value details(struct buffer *text, const struct value *values)
@@ -162,7 +162,8 @@ static struct value details(struct buffer *text, const struct value *values)
 	return BYTES_VALUE(text->data, text->size);
 }
 
-void io_tracer_completion(struct probe *probe, struct io_tracer *tracer, const struct io_completion *event)
+void io_records_completion(struct probe *probe, struct io_records *records, struct activities *activities,
+			   const struct io_completion *event)
 {
 	const struct io_header *header = &event->header;
 	const struct io_origin *origin = header->flags & IO_HAS_ORIGIN ? &event->origin : NULL;
@@ -178,7 +179,7 @@ void io_tracer_completion(struct probe *probe, struct io_tracer *tracer, const s
 		[DURATION] =
 			header->flags & IO_HAS_DURATION ? DURATION_VALUE(event->duration_ns) : NULL_VALUE,
 		[ERROR] = text_value(io_status_name(header->status)),
-		[FILE_PATH] = text_value(find_path(tracer, event->file)),
+		[FILE_PATH] = text_value(find_path(records, event->file)),
 	};
 	struct record record = {
 		.time_ns = header->time_ns,
@@ -189,31 +190,31 @@ void io_tracer_completion(struct probe *probe, struct io_tracer *tracer, const s
 		.values = values,
 	};
 
-	if (tracer->top) {
-		add_to_top(probe, tracer, event, &record);
+	if (records->top) {
+		add_to_top(probe, records, event, &record);
 		return;
 	}
 	if (origin) {
 		const struct io_note *stack =
-			origin->stack ? io_notes_find(tracer->notes, origin->stack) : NULL;
-		const struct join_statement *statement =
-			origin->statement ? join_find(probe->join, origin->statement) : NULL;
+			origin->stack ? io_notes_find(records->notes, origin->stack) : NULL;
+		const struct activity *statement =
+			origin->activity && activities ? activity_find(activities, origin->activity) : NULL;
 
 		values[SYSCALL] = text_value(io_syscall_name(origin->syscall, syscall));
 		values[PEER] = text_value(socket_peer_format(&origin->peer, peer));
 		if (stack)
 			values[STACK] = LINES_VALUE(stack->lines, stack->count);
 		if (statement)
-			values[DIGEST] = text_value(statement->digest);
+			values[DIGEST] = text_value(statement->digest.shown);
 		if (statement && statement->text)
 			record.other_subject = values[STATEMENT] =
 				BYTES_VALUE(statement->text, statement->text_size);
 	}
-	values[DETAILS] = details(&tracer->text, values);
-	probe_emit(probe, &record);
+	values[DETAILS] = details(&records->text, values);
+	probe_offer(probe, &record);
 }
 
-void io_tracer_draw(struct io_tracer *tracer, struct buffer *out)
+void io_records_draw(struct io_records *records, struct buffer *out)
 {
-	io_top_draw(tracer->top, monotonic_ns(), out);
+	io_top_draw(records->top, monotonic_ns(), out);
 }

@@ -1,42 +1,39 @@
-/* The records of `sonde trace`: filtered, formatted, and put in time order. */
+/* The sink of `sonde trace`: formats records, and puts them in time order. */
 #pragma once
 
-#include <regex.h>
-
-#include "probes/core/sets.h"
+#include "probes/core/set_settings.h"
+#include "probes/core/sink.h"
+#include "probes/sets/list.h"
 
 /* Text that may wait for a slow reader. Records beyond it are dropped and counted. */
 #define TRACE_BACKLOG_BYTES_MAX (16 << 20)
 
 struct trace_options {
-	struct task_filter filter;
-	const char *unit, *container; /* NULL for any */
-	const regex_t *pattern, *caseless_pattern;
+	struct record_filter filter;
 	bool json, time_column, histogram;
-	bool chosen[SET_COUNT];
+	bool chosen[SETS_MAX];
 };
 
-/* Starts zeroed, but for `options`. */
 struct tracer {
+	struct sink sink; /* first, so that either leads to the other; muted until tracer_start() */
 	const struct trace_options *options;
-	bool started;	   /* records from before are not wanted */
+	bool rows;
 	struct buffer out; /* lines that are ready; the caller takes them from the front */
 	uint64_t dropped;
 
-	struct buffer held_text, held_lines, line, subject;
-	struct histogram *histograms[SET_COUNT];
+	struct buffer held_text, held_lines, line;
+	struct histogram *histograms[SETS_MAX];
 	int64_t clock_offset_ns;
+	bool clock_followed; /* since the last drain */
 	time_t formatted_second;
 	char second_text[32];
 };
 
+void tracer_init(struct tracer *tracer, const struct trace_options *options);
 void tracer_free(struct tracer *tracer);
 
 /* Starts taking records. If they will be table rows, this makes the header. */
 void tracer_start(struct tracer *tracer, bool rows);
-
-/* Before each drain: notices if the time of day has been set. */
-void tracer_follow_clock(struct tracer *tracer);
 
 /* Moves to `out` the lines that no earlier one can still overtake, all events up to `horizon_ns` being in. */
 void tracer_release(struct tracer *tracer, uint64_t horizon_ns);

@@ -1,17 +1,10 @@
-/* The probe sets that this build has, and their settings. */
+/* The settings of one set or service. */
 #pragma once
 
 #include "config/section.h"
 #include "probes/probe_set.h"
 
-enum {
-#define PROBE_SET(name) SET_INDEX_##name,
-#include "probes/sets.list"
-#undef PROBE_SET
-	SET_COUNT
-};
-
-extern const struct probe_set *const probe_sets[SET_COUNT];
+#define SETS_MAX 16
 
 /* A set's section of the settings. */
 struct set_settings {

@@ -1,10 +1,9 @@
-#include "probes/core/tracer.h"
+#include "daemon/tracer.h"
 
 #include <stdlib.h>
 
 #include "base/clock.h"
 #include "exporters/histogram.h"
-#include "probes/core/instance.h"
 
 /* How long a program may take from reading the clock to submitting its event. */
 #define SUBMIT_SLACK_NS (20 * NS_PER_MS)
@@ -30,8 +29,7 @@ void tracer_free(struct tracer *tracer)
 	buffer_free(&tracer->held_text);
 	buffer_free(&tracer->held_lines);
 	buffer_free(&tracer->line);
-	buffer_free(&tracer->subject);
-	for (size_t i = 0; i < SET_COUNT; i++)
+	for (size_t i = 0; i < probe_set_count; i++)
 		histogram_free(tracer->histograms[i]);
 }
 
@@ -40,7 +38,7 @@ static const struct probe_set *only_set(const struct trace_options *options)
 {
 	const struct probe_set *set = NULL;
 
-	for (size_t i = 0; i < SET_COUNT; i++) {
+	for (size_t i = 0; i < probe_set_count; i++) {
 		if (options->chosen[i] && set)
 			return NULL;
 		if (options->chosen[i])
@@ -49,7 +47,7 @@ static const struct probe_set *only_set(const struct trace_options *options)
 	return set;
 }
 
-void tracer_follow_clock(struct tracer *tracer)
+static void follow_clock(struct tracer *tracer)
 {
 	int64_t offset = (int64_t)(clock_ns(CLOCK_REALTIME) - monotonic_ns());
 
@@ -57,14 +55,15 @@ void tracer_follow_clock(struct tracer *tracer)
 	 */
 	if (llabs(offset - tracer->clock_offset_ns) > (int64_t)(50 * NS_PER_MS))
 		tracer->clock_offset_ns = offset;
+	tracer->clock_followed = true;
 }
 
 void tracer_start(struct tracer *tracer, bool rows)
 {
 	const struct probe_set *set = only_set(tracer->options);
 
-	tracer->started = true;
-	tracer_follow_clock(tracer);
+	tracer->sink.muted = false;
+	tracer->rows = rows;
 	if (!rows || tracer->options->json)
 		return;
 	if (tracer->options->time_column || !set)
@@ -74,57 +73,6 @@ void tracer_start(struct tracer *tracer, bool rows)
 	record_put_headings(&tracer->out, task_columns);
 	record_put_headings(&tracer->out, set ? set->fields : details_column);
 	buffer_putc(&tracer->out, '\n');
-}
-
-static bool task_matches(const struct task_filter *filter, const struct task_id *task)
-{
-	if (!task)
-		return !filter->pid && !filter->tid && filter->uid == NO_UID && !filter->name_size;
-	return (!filter->pid || task->pid == filter->pid) && (!filter->tid || task->tid == filter->tid) &&
-	       (filter->uid == NO_UID || task->uid == filter->uid) &&
-	       (memmem(task->comm, strnlen(task->comm, COMM_SIZE), filter->name, filter->name_size) ||
-		memmem(task->thread, strnlen(task->thread, COMM_SIZE), filter->name, filter->name_size));
-}
-
-/* "nginx" stands for nginx.service, and a container's id may be shorter or longer than our 12 digits. */
-static bool cgroup_matches(const struct trace_options *options, const struct cgroup_name *name)
-{
-	size_t unit = options->unit ? strlen(options->unit) : 0, id = strlen(name->container_id);
-
-	if (unit && (strncmp(name->unit, options->unit, unit) != 0 ||
-		     (name->unit[unit] && strcmp(name->unit + unit, ".service") != 0)))
-		return false;
-	return !options->container || (id && strncasecmp(name->container_id, options->container,
-							 MIN(id, strlen(options->container))) == 0);
-}
-
-static bool subject_matches(struct tracer *tracer, const regex_t *pattern, const struct value *subject)
-{
-	if (subject->type != VALUE_TEXT)
-		return false;
-	tracer->subject.size = 0;
-	buffer_append(&tracer->subject, subject->text, subject->size);
-	return regexec(pattern, buffer_string(&tracer->subject), 0, NULL, 0) == 0;
-}
-
-bool probe_record_wanted(struct probe *probe, const struct record *record)
-{
-	struct tracer *tracer = instance_of(probe)->owner->options.tracer;
-	const struct trace_options *options = tracer->options;
-	const struct task_filter *filter = &options->filter;
-	const regex_t *pattern = probe->set->caseless ? options->caseless_pattern : options->pattern;
-
-	if (!tracer->started || (filter->failures_only && !record->failed) ||
-	    !task_matches(filter, record->task))
-		return false;
-	if (filter->slower_ns &&
-	    (record->duration.type == VALUE_NULL || record->duration.number < filter->slower_ns))
-		return false;
-	if ((options->unit || options->container) &&
-	    !cgroup_matches(options, probe_cgroup_name(probe, record->task ? record->task->cgroup_id : 0)))
-		return false;
-	return !pattern || subject_matches(tracer, pattern, &record->subject) ||
-	       subject_matches(tracer, pattern, &record->other_subject);
 }
 
 /* RFC 3339 in UTC for JSON, and the local time of day for people. */
@@ -161,14 +109,13 @@ static struct value name_value(const char name[static COMM_SIZE])
 	return *name ? BYTES_VALUE(name, strnlen(name, COMM_SIZE)) : NULL_VALUE;
 }
 
-static void format_json(struct tracer *tracer, struct probe *probe, const struct record *record,
-			const struct task_id *task)
+static void format_json(struct tracer *tracer, const struct probe_set *set, const struct record *record,
+			const struct task_id *task, const struct cgroup_name *name)
 {
-	const struct cgroup_name *name = probe_cgroup_name(probe, task->cgroup_id);
 	char time[64];
 	const struct value values[] = {
 		format_time(tracer, record->time_ns, time),
-		text_value(probe->set->name),
+		text_value(set->name),
 		id_value(task->pid),
 		id_value(task->tid),
 		task->uid == NO_UID ? NULL_VALUE : UINT_VALUE(task->uid),
@@ -181,7 +128,7 @@ static void format_json(struct tracer *tracer, struct probe *probe, const struct
 
 	buffer_putc(&tracer->line, '{');
 	record_put_json(&tracer->line, json_fields, values);
-	record_put_json(&tracer->line, probe->set->fields, record->values);
+	record_put_json(&tracer->line, set->fields, record->values);
 	buffer_putc(&tracer->line, '}');
 }
 
@@ -229,7 +176,7 @@ static void add_to_histogram(struct tracer *tracer, const struct probe_set *set,
 {
 	static const struct buckets no_buckets;
 
-	for (size_t i = 0; i < SET_COUNT && duration->type != VALUE_NULL; i++) {
+	for (size_t i = 0; i < probe_set_count && duration->type != VALUE_NULL; i++) {
 		if (probe_sets[i] != set)
 			continue;
 		if (!tracer->histograms[i])
@@ -239,29 +186,30 @@ static void add_to_histogram(struct tracer *tracer, const struct probe_set *set,
 	}
 }
 
-void probe_emit(struct probe *probe, const struct record *record)
+static void take(struct sink *sink, const struct probe_set *set, const struct record *record,
+		 const struct cgroup_name *name)
 {
 	static const struct task_id nobody = { .uid = NO_UID };
-	struct tracer *tracer = instance_of(probe)->owner->options.tracer;
+	struct tracer *tracer = (struct tracer *)sink;
 	const struct task_id *task = record->task ? record->task : &nobody;
 
-	if (!probe_record_wanted(probe, record))
-		return;
 	if (tracer->options->histogram) {
-		add_to_histogram(tracer, probe->set, &record->duration);
+		add_to_histogram(tracer, set, &record->duration);
 		return;
 	}
-	if (probes_have_view(instance_of(probe)->owner))
+	if (!tracer->rows)
 		return;
 	if (tracer->out.size + tracer->held_text.size > TRACE_BACKLOG_BYTES_MAX) {
 		tracer->dropped++;
 		return;
 	}
+	if (!tracer->clock_followed)
+		follow_clock(tracer);
 	tracer->line.size = 0;
 	if (tracer->options->json)
-		format_json(tracer, probe, record, task);
+		format_json(tracer, set, record, task, name);
 	else
-		format_row(tracer, probe->set, record, task);
+		format_row(tracer, set, record, task);
 	buffer_putc(&tracer->line, '\n');
 	hold_line(tracer, record->time_ns);
 }
@@ -287,11 +235,31 @@ void tracer_release(struct tracer *tracer, uint64_t horizon_ns)
 	memmove(tracer->held_text.data, tracer->held_text.data + unused, tracer->held_text.size);
 }
 
+static void on_drained(struct sink *sink, uint64_t horizon_ns)
+{
+	struct tracer *tracer = (struct tracer *)sink;
+
+	tracer->clock_followed = false;
+	tracer_release(tracer, horizon_ns);
+}
+
+void tracer_init(struct tracer *tracer, const struct trace_options *options)
+{
+	*tracer = (struct tracer){
+		.sink = { .wish.all = true,
+			  .filter = &options->filter,
+			  .muted = true,
+			  .take = take,
+			  .on_drained = on_drained },
+		.options = options,
+	};
+}
+
 void tracer_draw_histograms(const struct tracer *tracer, struct buffer *out)
 {
 	static const struct histogram empty;
 
-	for (size_t i = 0; tracer->options->histogram && i < SET_COUNT; i++) {
+	for (size_t i = 0; tracer->options->histogram && i < probe_set_count; i++) {
 		if (!tracer->options->chosen[i] || !probe_sets[i]->timed)
 			continue;
 		buffer_printf(out, "%s latency\n", probe_sets[i]->name);

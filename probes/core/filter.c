@@ -1,0 +1,47 @@
+#include "probes/core/filter.h"
+
+#include "base/cleanup.h"
+
+static bool task_matches(const struct task_filter *filter, const struct task_id *task)
+{
+	if (!task)
+		return !filter->pid && !filter->tid && filter->uid == NO_UID && !filter->name_size;
+	return (!filter->pid || task->pid == filter->pid) && (!filter->tid || task->tid == filter->tid) &&
+	       (filter->uid == NO_UID || task->uid == filter->uid) &&
+	       (memmem(task->comm, strnlen(task->comm, COMM_SIZE), filter->name, filter->name_size) ||
+		memmem(task->thread, strnlen(task->thread, COMM_SIZE), filter->name, filter->name_size));
+}
+
+/* "cron" stands for cron.service, and a container's id may be shorter or longer than our 12 digits. */
+static bool cgroup_matches(const struct record_filter *filter, const struct cgroup_name *name)
+{
+	size_t unit = filter->unit ? strlen(filter->unit) : 0, id = strlen(name->container_id);
+
+	if (unit && (strncmp(name->unit, filter->unit, unit) != 0 ||
+		     (name->unit[unit] && strcmp(name->unit + unit, ".service") != 0)))
+		return false;
+	return !filter->container || (id && strncasecmp(name->container_id, filter->container,
+							MIN(id, strlen(filter->container))) == 0);
+}
+
+static bool subject_matches(const regex_t *pattern, const struct value *subject)
+{
+	_cleanup_free_ char *text =
+		subject->type == VALUE_TEXT ? strndup(subject->text, subject->size) : NULL;
+
+	return text && regexec(pattern, text, 0, NULL, 0) == 0;
+}
+
+bool record_filter_passes(const struct record_filter *filter, const struct probe_set *set,
+			  const struct record *record, const struct cgroup_name *name)
+{
+	const regex_t *pattern = set->caseless ? filter->caseless_pattern : filter->pattern;
+
+	if ((filter->task.failures_only && !record->failed) ||
+	    record_duration_ns(record) < filter->task.slower_ns)
+		return false;
+	if (!task_matches(&filter->task, record->task) || !cgroup_matches(filter, name))
+		return false;
+	return !pattern || subject_matches(pattern, &record->subject) ||
+	       subject_matches(pattern, &record->other_subject);
+}

@@ -1,0 +1,32 @@
+/* From a set's records to the sinks that want them. */
+#include "probes/core/instance.h"
+
+/* Returns whether any sink wants it. */
+static bool offer(struct probe *probe, const struct record *record, bool give)
+{
+	const struct cgroup_name *name = probe_cgroup_name(probe, record->task ? record->task->cgroup_id : 0);
+	struct sink *const *sinks = instance_of(probe)->owner->options.sinks;
+	bool wanted = false;
+
+	for (size_t i = 0; i < SINKS_MAX && sinks[i]; i++) {
+		struct sink *sink = sinks[i];
+
+		if (sink->muted || !RECORD_WISHED(sink->wish, record->failed, record_duration_ns(record)) ||
+		    (sink->filter && !record_filter_passes(sink->filter, probe->set, record, name)))
+			continue;
+		wanted = true;
+		if (give)
+			sink->take(sink, probe->set, record, name);
+	}
+	return wanted;
+}
+
+bool probe_record_wanted(struct probe *probe, const struct record *record)
+{
+	return offer(probe, record, false);
+}
+
+void probe_offer(struct probe *probe, const struct record *record)
+{
+	offer(probe, record, true);
+}

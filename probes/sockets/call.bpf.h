@@ -1,0 +1,219 @@
+/*
+ * One read or write on a socket, and how it finds its protocol.
+ *
+ * The capture's hooks describe the call and pass it on by tail calls. Each protocol has two programs: a small
+ * one that is asked about sockets, and one that takes their bytes. A socket's mark says which protocol
+ * follows it, if any. Only a socket with no such verdict yet goes round the asking programs: first to see if
+ * one knows it from before its mark was lost, and then, at the start of a turn, to see if one would have it.
+ *
+ * Nothing here may call a BPF function: arm64 before Linux 6.0 refuses that in a program with tail calls.
+ */
+#pragma once
+
+#include "probes/bpf/sonde.bpf.h"
+#include "probes/sockets/capture_event.h"
+#include "probes/sockets/marks.bpf.h"
+#include "probes/sockets/transfer.bpf.h"
+
+#define CAPTURE_OPENING_BYTES 8
+
+#define TLS_RECORD_FIRST 0x14
+#define TLS_RECORD_LAST 0x17
+#define TLS_VERSION_MAJOR 3
+
+enum capture_kind {
+	CAPTURE_BYTES,
+	CAPTURE_CIPHERTEXT, /* encrypted bytes passed outside any probed function; a handshake always does */
+	CAPTURE_EOF,	    /* a read gave no bytes */
+	CAPTURE_BROKEN,	    /* the call failed, since the other end has gone */
+};
+
+enum capture_stage {
+	CAPTURE_RECOGNISING,
+	CAPTURE_DELIVERING,
+	CAPTURE_CLASSIFYING,
+};
+
+struct tls_session {
+	__u64 ssl; /* 0 for a syscall */
+	__u32 process;
+	__u32 reserved;
+};
+
+struct capture_call {
+	struct socket_id socket;
+	struct socket_mark mark;
+	struct transfer transfer;
+	struct tls_session session;
+	__u64 entered_ns;		     /* when a write into OpenSSL began, or 0 */
+	__u8 opening[CAPTURE_OPENING_BYTES]; /* the first bytes of a turn, and zero after them */
+	__u8 opening_size;
+	__u8 kind;
+	__u8 stage;
+	__u8 asked;	/* protocols that have been asked at this stage */
+	__u8 candidate; /* the last of them */
+};
+
+/* A call into OpenSSL that is under way. */
+struct tls_call {
+	struct capture_call call; /* its socket is zero until the thread touches one */
+	__u64 count;		  /* where the _ex forms put the number of bytes; 0 for the others */
+};
+
+/* The kernel never runs one tracepoint's program twice at once on a CPU, so each has a slot to itself. */
+enum capture_slot {
+	CAPTURE_AT_EXIT,
+	CAPTURE_AT_ENTRY,
+	CAPTURE_SLOTS
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_PERCPU_ARRAY);
+	__uint(max_entries, CAPTURE_SLOTS);
+	__type(key, __u32);
+	__type(value, struct capture_call);
+} capture_calls SEC(".maps");
+
+/* By thread; sized on loading. The oldest make way, since a killed thread never returns. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, struct tls_call);
+} tls_calls SEC(".maps");
+
+/*
+ * For reads that OpenSSL serves from its buffer; sized on loading. Those follow a read that touched the
+ * socket, which renews the entry, so the oldest can make way.
+ */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 1);
+	__type(key, struct tls_session);
+	__type(value, struct socket_id);
+} tls_sessions SEC(".maps");
+
+/* A tail call reaches only a program for the same kind of hook, so each kind has a table. */
+struct capture_table {
+	__uint(type, BPF_MAP_TYPE_PROG_ARRAY);
+	__uint(max_entries, 2 * CAPTURE_PROTOCOLS_MAX);
+	__type(key, __u32);
+	__type(value, __u32);
+};
+
+struct capture_table capture_on_exit SEC(".maps");
+struct capture_table capture_on_entry SEC(".maps");
+struct capture_table capture_on_tls SEC(".maps");
+
+static __always_inline struct capture_call *capture_call_at(enum capture_slot slot)
+{
+	__u32 key = slot;
+
+	return bpf_map_lookup_elem(&capture_calls, &key);
+}
+
+static __always_inline struct tls_call *tls_call_find(void)
+{
+	__u32 thread = bpf_get_current_pid_tgid();
+
+	return bpf_map_lookup_elem(&tls_calls, &thread);
+}
+
+/* Whichever program is the last to see a call does this, so a library that is probed twice yields it once. */
+static __always_inline int tls_call_drop(void)
+{
+	__u32 thread = bpf_get_current_pid_tgid();
+
+	bpf_map_delete_elem(&tls_calls, &thread);
+	return 0;
+}
+
+/* For a syscall on an encrypted socket. False if the thread is not inside a probed function. */
+static __always_inline bool tls_touch(const struct socket_id *id)
+{
+	struct tls_call *entry = tls_call_find();
+
+	if (entry)
+		entry->call.socket = *id;
+	return entry;
+}
+
+static __always_inline bool tls_is_record(const __u8 *bytes)
+{
+	return bytes[0] >= TLS_RECORD_FIRST && bytes[0] <= TLS_RECORD_LAST && bytes[1] == TLS_VERSION_MAJOR &&
+	       bytes[2] >= 1 && bytes[2] <= 3;
+}
+
+/* Reads the start of a turn into `opening`. False, with the mark changed to suit, if no protocol need see it.
+ */
+static __always_inline bool capture_read_opening(struct capture_call *call)
+{
+	struct transfer cursor = call->transfer;
+	struct transfer_segment segment;
+	__u64 size;
+
+	__builtin_memset(call->opening, 0, sizeof(call->opening));
+	if (!transfer_next(&cursor, &segment))
+		return false;
+	size = segment.size;
+	barrier_var(size);
+	if (size > CAPTURE_OPENING_BYTES)
+		size = CAPTURE_OPENING_BYTES;
+	call->opening_size = size;
+	if (bpf_probe_read_user(call->opening, size, (const void *)segment.address)) {
+		socket_mark_miss(&call->mark, call->transfer.inbound);
+		return false;
+	}
+	if (call->mark.encrypted || !tls_is_record(call->opening))
+		return true;
+	socket_mark_encrypted(&call->mark);
+	tls_touch(&call->socket);
+	return false;
+}
+
+/* Asks the next protocol, starting with the one that the mark names. Returns only if none is left. */
+static __always_inline void capture_ask_next(void *ctx, struct capture_call *call, void *programs)
+{
+#pragma unroll
+	for (int i = 0; i < CAPTURE_PROTOCOLS_MAX; i++) {
+		if (call->asked > i)
+			continue;
+		call->asked = i + 1;
+		call->candidate = (call->mark.protocol + i) & (CAPTURE_PROTOCOLS_MAX - 1);
+		bpf_tail_call(ctx, programs, CAPTURE_ASK(call->candidate));
+	}
+}
+
+/* Takes a call on from its stage. Returns only if no protocol takes it. */
+static __always_inline void capture_route(void *ctx, struct capture_call *call, void *programs)
+{
+	struct socket_mark *mark = &call->mark;
+
+	if (call->stage == CAPTURE_RECOGNISING) {
+		capture_ask_next(ctx, call, programs);
+		call->stage = CAPTURE_DELIVERING;
+	}
+	if (call->stage == CAPTURE_DELIVERING) {
+		if (call->session.ssl && !mark->encrypted)
+			return;
+		if (!call->session.ssl && mark->encrypted && call->kind == CAPTURE_BYTES) {
+			if (tls_touch(&call->socket))
+				return;
+			call->kind = CAPTURE_CIPHERTEXT;
+		}
+		if (mark->class == SOCKET_FOLLOWED) {
+			bpf_tail_call(ctx, programs, CAPTURE_TAKE(mark->protocol));
+			mark->class = SOCKET_UNSEEN; /* its protocol has stopped */
+		}
+		if (call->kind != CAPTURE_BYTES || !socket_mark_is_turn(mark, call->transfer.inbound))
+			return;
+		if (!capture_read_opening(call))
+			goto store;
+		call->stage = CAPTURE_CLASSIFYING;
+		call->asked = 0;
+	}
+	capture_ask_next(ctx, call, programs);
+	socket_mark_miss(mark, call->transfer.inbound);
+store:
+	socket_mark_store(&call->socket, mark);
+}

@@ -1,0 +1,66 @@
+#include "probes/sql/report_private.h"
+
+#include "base/cleanup.h"
+#include "probes/sql/digests.h"
+
+int sql_report_start(struct sql_report *report, struct probe *probe, const struct sql_settings *settings)
+{
+	*report = (struct sql_report){ .probe = probe, .settings = settings };
+	activities_enter(&report->member, probe, ACTIVITY_SOURCE);
+	return probe->counting ? sql_counts_start(report) : 0;
+}
+
+void sql_report_stop(struct sql_report *report)
+{
+	activities_leave(&report->member);
+	digest_table_free(TAKE_PTR(report->digests));
+}
+
+void sql_report_collect(struct sql_report *report)
+{
+	struct activities *activities = activities_of(&report->member);
+
+	if (activities)
+		probe_count_lost(report->probe, LOSS_UNMATCHED, activities_take_unmatched(activities));
+}
+
+/* Says which statement an activity is. Returns NULL if the command is none, or nobody follows them. */
+static struct activities *publish(struct sql_report *report, const struct sql_command *command,
+				  const char *counted)
+{
+	struct activities *activities = command->activity ? activities_of(&report->member) : NULL;
+	struct activity activity;
+	char text[SQL_DIGEST_SIZE];
+
+	if (!activities)
+		return NULL;
+	activity = (struct activity){ .source = &report->source, .task = *command->task };
+	if (counted)
+		memcpy(activity.digest.counted, counted, strlen(counted) + 1);
+	if (report->probe->recording) {
+		const char *shown = sql_digest_of(command, text);
+
+		memcpy(activity.digest.shown, shown, strlen(shown) + 1);
+		activity.text = command->shape.text;
+		activity.text_size = command->shape.size;
+	}
+	activity_publish(activities, command->activity, &activity);
+	return activities;
+}
+
+void sql_report_beginning(struct sql_report *report, const struct sql_command *command)
+{
+	publish(report, command, NULL);
+}
+
+void sql_report_command(struct sql_report *report, const struct sql_command *command)
+{
+	struct probe *probe = report->probe;
+	char text[SQL_DIGEST_SIZE];
+	const char *digest = probe->counting ? sql_count_command(report, command, text) : NULL;
+	struct activities *activities = publish(report, command, digest);
+	uint64_t io_bytes = activities ? activity_finish(activities, command->activity) : 0;
+
+	if (probe_wants_record(probe, command->failed, command->end_ns - command->start_ns))
+		sql_offer_command(probe, command, activities ? UINT_VALUE(io_bytes) : NULL_VALUE);
+}

@@ -1,0 +1,160 @@
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "probes/activity/activities.h"
+
+/* What the source has been told about the digest "scan" in cgroup 1, and about all others. */
+struct fixture {
+	struct activities *activities;
+	struct activity_source source;
+	uint64_t read, written, elsewhere;
+};
+
+static void on_io(void *user, const struct activity *statement, const char *op, uint64_t bytes)
+{
+	struct fixture *f = user;
+
+	if (strcmp(statement->digest.counted, "scan") != 0 || statement->task.cgroup_id != 1)
+		f->elsewhere += bytes;
+	else
+		*(strcmp(op, "read") == 0 ? &f->read : &f->written) += bytes;
+}
+
+static int set_up(void **state)
+{
+	struct fixture *f = *state = test_calloc(1, sizeof(*f));
+
+	f->activities = activities_new();
+	f->source = (struct activity_source){ on_io, f };
+	return 0;
+}
+
+static int tear_down(void **state)
+{
+	struct fixture *f = *state;
+
+	activities_free(f->activities);
+	test_free(f);
+	return 0;
+}
+
+static void publish(struct fixture *f, uint64_t id, uint64_t cgroup_id, const char *digest)
+{
+	struct activity statement = { .source = &f->source, .task.cgroup_id = cgroup_id, .text = digest };
+
+	statement.text_size =
+		snprintf(statement.digest.counted, sizeof(statement.digest.counted), "%s", digest);
+	activity_publish(f->activities, id, &statement);
+}
+
+static void run_quick_statements(struct fixture *f, uint64_t first, uint64_t count)
+{
+	for (uint64_t id = first; id < first + count; id++) {
+		publish(f, id, 1, "point");
+		assert_int_equal(activity_finish(f->activities, id), 0);
+	}
+}
+
+static void io_counts_once_before_during_and_after(void **state)
+{
+	struct fixture *f = *state;
+
+	activity_add_io(f->activities, 7, "read", 1);
+	activity_add_io(f->activities, 7, "write", 10);
+	assert_null(activity_find(f->activities, 7));
+	publish(f, 7, 1, "scan");
+	publish(f, 7, 1, "scan");
+	activity_add_io(f->activities, 7, "read", 100);
+	assert_int_equal(activity_finish(f->activities, 7), 111);
+	run_quick_statements(f, 100, ACTIVITIES_RECENT_MAX / 8);
+	activity_add_io(f->activities, 7, "write", 1000);
+
+	assert_string_equal(activity_find(f->activities, 7)->text, "scan");
+	assert_int_equal(f->read, 101);
+	assert_int_equal(f->written, 1010);
+	assert_int_equal(f->elsewhere, 0);
+}
+
+static void two_servers_keep_their_own_bytes(void **state)
+{
+	struct fixture *f = *state;
+
+	publish(f, 1, 1, "scan");
+	publish(f, 2, 2, "scan");
+	activity_add_io(f->activities, 1, "read", 1);
+	activity_add_io(f->activities, 2, "read", 10);
+	activity_add_io(f->activities, 0, "read", 100);
+	assert_int_equal(f->read, 1);
+	assert_int_equal(f->elsewhere, 10);
+}
+
+static void each_source_hears_of_its_own(void **state)
+{
+	struct fixture *f = *state, other = { f->activities, { on_io, &other } };
+
+	publish(f, 1, 1, "scan");
+	publish(&other, 2, 1, "scan");
+	activity_add_io(f->activities, 1, "read", 1);
+	activity_add_io(f->activities, 2, "read", 10);
+	assert_int_equal(f->read, 1);
+	assert_int_equal(other.read, 10);
+}
+
+static void a_running_statement_outlasts_those_that_end(void **state)
+{
+	struct fixture *f = *state;
+
+	publish(f, 1, 1, "scan");
+	run_quick_statements(f, 2, 4 * ACTIVITIES_RECENT_MAX);
+	assert_string_equal(activity_find(f->activities, 1)->digest.counted, "scan");
+	assert_null(activity_find(f->activities, 2));
+}
+
+static void what_is_forgotten_is_counted(void **state)
+{
+	struct fixture *f = *state;
+
+	for (uint64_t id = 1; id <= ACTIVITY_TALLIES_MAX + 5; id++)
+		activity_add_io(f->activities, id, "read", 1);
+	assert_int_equal(activities_take_unmatched(f->activities), 5);
+
+	for (uint64_t i = 1; i <= ACTIVITY_DESCRIPTIONS_MAX + 1; i++) {
+		publish(f, i << 32, i, "scan");
+		activity_finish(f->activities, i << 32);
+	}
+	activity_add_io(f->activities, UINT64_C(1) << 32, "write", 1);
+	assert_int_equal(activities_take_unmatched(f->activities), 1);
+	assert_int_equal(f->written + f->elsewhere, 0);
+}
+
+static void numbers_start_afresh_after_a_pause(void **state)
+{
+	struct fixture *f = *state;
+
+	publish(f, 1, 1, "scan");
+	activity_add_io(f->activities, 1, "read", 1);
+	activities_clear(f->activities);
+	assert_null(activity_find(f->activities, 1));
+	assert_int_equal(activity_finish(f->activities, 1), 0);
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test_setup_teardown(io_counts_once_before_during_and_after, set_up, tear_down),
+		cmocka_unit_test_setup_teardown(two_servers_keep_their_own_bytes, set_up, tear_down),
+		cmocka_unit_test_setup_teardown(a_running_statement_outlasts_those_that_end, set_up,
+						tear_down),
+		cmocka_unit_test_setup_teardown(each_source_hears_of_its_own, set_up, tear_down),
+		cmocka_unit_test_setup_teardown(what_is_forgotten_is_counted, set_up, tear_down),
+		cmocka_unit_test_setup_teardown(numbers_start_afresh_after_a_pause, set_up, tear_down),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
