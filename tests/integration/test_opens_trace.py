@@ -185,7 +185,7 @@ def test_filters(cgroup):
 def test_pids_are_those_of_the_namespace_that_sonde_is_in(cgroup, stage):
     script = f"""
 {SONDE} trace opens --cgroup {cgroup} --json /marker >out 2>err & sonde=$!
-until grep -q Tracing err; do sleep 0.05; done
+until grep -q Tracing err; do kill -0 $sonde || {{ cat err; exit 1; }}; sleep 0.05; done
 sh -c 'echo $$ >own; echo $$ >{cgroup}/cgroup.procs; true </marker-own' 2>&-
 sh -c 'echo $$ >parent; echo $$ >{cgroup}/cgroup.procs; exec unshare -pf cat /marker-nested' 2>&-
 kill $sonde; wait $sonde

@@ -37,8 +37,8 @@ static __always_inline void end(__u64 inode)
 
 static __always_inline bool opens_with(const struct capture_call *call, const char word[static 4])
 {
-	return call->opening[0] == word[0] && call->opening[1] == word[1] && call->opening[2] == word[2] &&
-	       call->opening[3] == word[3];
+	return call->opening[0] == (__u8)word[0] && call->opening[1] == (__u8)word[1] &&
+	       call->opening[2] == (__u8)word[2] && call->opening[3] == (__u8)word[3];
 }
 
 static __always_inline bool ping_knows(struct capture_call *call)
