@@ -103,12 +103,34 @@ static int parse_choice(const struct setting *setting, int *value, const char *t
 	return -EINVAL;
 }
 
-static void list_free(struct string_list *list)
+void string_list_free(struct string_list *list)
 {
 	for (size_t i = 0; i < list->count; i++)
 		free(list->items[i]);
 	free(list->items);
 	*list = (struct string_list){ 0 };
+}
+
+int string_list_append(struct string_list *list, const char *text)
+{
+	char *copy = strdup(text),
+	     **items = copy ? reallocarray(list->items, list->count + 1, sizeof(*items)) : NULL;
+
+	if (!items) {
+		free(copy);
+		return -ENOMEM;
+	}
+	list->items = items;
+	items[list->count++] = copy;
+	return 0;
+}
+
+bool string_list_equal(const struct string_list *a, const struct string_list *b)
+{
+	for (size_t i = 0; i < a->count && i < b->count; i++)
+		if (strcmp(a->items[i], b->items[i]) != 0)
+			return false;
+	return a->count == b->count;
 }
 
 static int list_extend(const struct setting *setting, struct string_list *list, const char *text,
@@ -142,7 +164,7 @@ static int list_extend(const struct setting *setting, struct string_list *list, 
 static int parse_list(const struct setting *setting, struct string_list *value, const char *text,
 		      struct buffer *why)
 {
-	_cleanup_(list_free) struct string_list list = { 0 };
+	_cleanup_(string_list_free) struct string_list list = { 0 };
 	struct string_list old = *value;
 	int r = list_extend(setting, &list, text, why);
 
@@ -155,7 +177,7 @@ static int parse_list(const struct setting *setting, struct string_list *value, 
 
 static int parse_buckets(struct buckets *value, const char *text, struct buffer *why)
 {
-	_cleanup_(list_free) struct string_list list = { 0 };
+	_cleanup_(string_list_free) struct string_list list = { 0 };
 	struct buckets buckets = { 0 };
 	int r = list_extend(&(struct setting){ 0 }, &list, strcasecmp(text, "none") == 0 ? "" : text, why);
 
@@ -284,6 +306,27 @@ void setting_format(const struct setting *setting, const void *base, struct buff
 	}
 }
 
+static bool pairs_equal(const struct pair_list *a, const struct pair_list *b)
+{
+	for (size_t i = 0; i < a->count && i < b->count; i++)
+		if (strcmp(a->items[i].name, b->items[i].name) != 0 ||
+		    strcmp(a->items[i].value, b->items[i].value) != 0)
+			return false;
+	return a->count == b->count;
+}
+
+bool setting_equal(const struct setting *setting, const void *a, const void *b)
+{
+	_cleanup_buffer_ struct buffer a_text = { 0 }, b_text = { 0 };
+
+	if (setting->type == SETTING_PAIRS)
+		return pairs_equal(place(setting, a), place(setting, b));
+	setting_format(setting, a, &a_text);
+	setting_format(setting, b, &b_text);
+	return !a_text.failed && !b_text.failed &&
+	       strcmp(buffer_string(&a_text), buffer_string(&b_text)) == 0;
+}
+
 int settings_set_defaults(const struct setting *table, void *base)
 {
 	_cleanup_buffer_ struct buffer why = { 0 };
@@ -308,7 +351,7 @@ void settings_free(const struct setting *table, void *base)
 		if (setting->type == SETTING_STRING) {
 			free(TAKE_PTR(*(char **)value));
 		} else if (setting->type == SETTING_LIST) {
-			list_free(value);
+			string_list_free(value);
 		} else if (setting->type == SETTING_PAIRS) {
 			while (pairs->count)
 				pair_remove(pairs, pairs->count - 1);

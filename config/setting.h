@@ -55,6 +55,7 @@ struct setting {
 	 */
 	bool (*check)(const char *text, struct buffer *why);
 	const char *argument; /* what `sonde trace -h` calls the option's value: "FROM-TO" */
+	bool live;	      /* a reload that changes it restarts nothing */
 };
 
 /* Parses `text` into the struct at `base`. On failure the old value stays, and `why` has the cause. */
@@ -69,6 +70,14 @@ int setting_put_pair(const struct setting *setting, void *base, const char *name
 
 /* Writes the value in a form that setting_parse() reads back. */
 void setting_format(const struct setting *setting, const void *base, struct buffer *out);
+
+/* Whether the structs at `a` and `b` have the same value for it. */
+bool setting_equal(const struct setting *setting, const void *a, const void *b);
+
+bool string_list_equal(const struct string_list *a, const struct string_list *b);
+/* `list` stays as it is if memory runs out. */
+int string_list_append(struct string_list *list, const char *text);
+void string_list_free(struct string_list *list);
 
 /* For a whole table. `table` may be NULL. */
 int settings_set_defaults(const struct setting *table, void *base);

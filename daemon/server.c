@@ -58,8 +58,12 @@ static void on_request(void *user, const struct http_request *request, struct ht
 	if (strcmp(request->path, "/-/healthy") == 0) {
 		answer(response, 200, "sonde is healthy.\n");
 	} else if (strcmp(request->path, "/-/ready") == 0) {
-		answer(response, server->ready ? 200 : 503,
-		       server->ready ? "sonde is ready.\n" : "sonde is starting.\n");
+		if (!server->ready)
+			answer(response, 503, "sonde is starting.\n");
+		else if (probes_are_restarting(server->probes))
+			answer(response, 503, "sonde is restarting a probe set.\n");
+		else
+			answer(response, 200, "sonde is ready.\n");
 	} else if (!request->authorised) {
 		answer(response, 401, "A user name and password are needed.\n");
 	} else if (strcmp(request->path, "/metrics") == 0) {

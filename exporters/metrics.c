@@ -126,12 +126,17 @@ struct metric *metric_new(struct metrics *metrics, const struct metric_spec *spe
 	return metric;
 }
 
+void metric_clear(struct metric *metric)
+{
+	while (metric->series)
+		series_remove(metric->series);
+}
+
 void metric_free(struct metric *metric)
 {
 	if (!metric)
 		return;
-	while (metric->series)
-		series_remove(metric->series);
+	metric_clear(metric);
 	if (metric->overflows)
 		series_remove(metric->overflows);
 	DL_DELETE(metric->store->families, metric);
@@ -141,8 +146,11 @@ void metric_free(struct metric *metric)
 
 void metric_set_buckets(struct metric *metric, const struct buckets *buckets)
 {
-	if (!metric->series)
-		metric->buckets = *buckets;
+	if (buckets->count == metric->buckets.count &&
+	    memcmp(buckets->bounds, metric->buckets.bounds, buckets->count * sizeof(*buckets->bounds)) == 0)
+		return;
+	metric_clear(metric);
+	metric->buckets = *buckets;
 }
 
 void metric_set_limit(struct metric *metric, size_t max_series)

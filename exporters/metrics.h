@@ -55,7 +55,10 @@ void metrics_expire(struct metrics *metrics, uint64_t now_ns);
 struct metric *metric_new(struct metrics *metrics, const struct metric_spec *spec);
 void metric_free(struct metric *metric);
 
-/* The classic buckets of a histogram, before its first series. Without them there is only +Inf. */
+/* Removes all its series. */
+void metric_clear(struct metric *metric);
+
+/* The classic buckets of a histogram. Without them there is only +Inf. A change removes all its series. */
 void metric_set_buckets(struct metric *metric, const struct buckets *buckets);
 
 /* Caps this family at `max_series` in place of the store's setting. */

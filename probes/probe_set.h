@@ -43,7 +43,7 @@ struct cgroup_name {
 /* A running set. */
 struct probe {
 	const struct probe_set *set;
-	const void *settings;	   /* the set's own struct; constant */
+	const void *settings;	   /* the set's own struct; only `configure` sees it change */
 	void *state;		   /* the set's own struct; zeroed before load */
 	const char *scope;	   /* the cgroup directory that limits everything, or NULL */
 	bool counting;		   /* there are metrics to count in */
@@ -89,6 +89,13 @@ struct probe_set {
 	int (*start)(struct probe *probe);
 	/* After `start`, even one that failed, once the set's last job is done. Its services still run. */
 	void (*stop)(struct probe *probe);
+	/*
+	 * Needed if some settings are marked `live`. A reload has changed only such ones, and replaced
+	 * `probe->settings`. No job of the set's own is running, and later ones see the new settings. `old`
+	 * is freed when this returns, so keep no pointer into it. The reload ends when the jobs that this
+	 * queues are done. Return false, before changing anything, to have the set restarted after all.
+	 */
+	bool (*configure)(struct probe *probe, const void *old);
 	/* About once a second. */
 	void (*tick)(struct probe *probe, uint64_t now_ns);
 	/* Before a scrape and before `sonde trace` exits, after the rings are drained. */
@@ -140,8 +147,8 @@ struct probe *probe_service(const struct probe *probe, const struct probe_servic
 /* ---- Slow work ---- */
 
 /*
- * Runs `work` on a helper thread, then `done` (which may be NULL) on the main thread. A set's jobs run one at
- * a time, in order, and wait for no other set's. Once this has returned 0 both are certain to run, before
+ * Runs `work` on a helper thread, then `done` (either may be NULL) on the main thread. A set's jobs run one
+ * at a time, in order, and wait for no other set's. Once this has returned 0 both are certain to run, before
  * `stop`. Fails with -ESHUTDOWN while the set stops, and with -ENOBUFS when it has 1024 jobs.
  */
 int probe_run_job(struct probe *probe, void (*work)(struct probe *probe, void *job),

@@ -357,6 +357,12 @@ def health_row() -> list[Panel]:
             {"{{set}} {{state}}": summed(series("sonde_probe_set_targets"), "set, state")},
         ),
         graph(
+            "Blind time",
+            "Share of the time in which a set saw nothing, because a reload restarted it.",
+            "percentunit",
+            {"{{instance}} {{set}}": rate("sonde_probe_set_blind_seconds_total", by="instance, set")},
+        ),
+        graph(
             "Series overflow",
             "Events counted under __overflow__ because a family is full.",
             "ops",

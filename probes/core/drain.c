@@ -108,6 +108,8 @@ void probes_collect(struct probes *probes)
 		health_read_losses(instance);
 		health_export(instance);
 	}
+	FOREACH_SLOT (slot, probes->sets)
+		health_export_blindness(probes, slot);
 }
 
 int drain_start(struct probes *probes)

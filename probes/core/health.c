@@ -35,6 +35,12 @@ static const struct metric_spec specs[HEALTH_METRICS] = {
 			  "Events that a probe set could not count in full, by the reason.",
 			  { LABEL("set"), LABEL("reason") },
 			  .pinned = true },
+	[HEALTH_BLIND] = { "sonde_probe_set_blind_seconds_total",
+			   METRIC_COUNTER,
+			   "Time in which a probe set saw nothing, because a reload restarted it.",
+			   { LABEL("set") },
+			   .pinned = true,
+			   .unit_ns = NS_PER_S },
 };
 
 int health_init(struct probes *probes)
@@ -109,10 +115,21 @@ void health_export(struct instance *instance)
 		export(instance, HEALTH_LOST, loss_reason_names[reason], instance->lost[reason]);
 }
 
+void health_export_blindness(struct probes *probes, const struct slot *slot)
+{
+	const struct probe_set *set = set_of(slot);
+	uint64_t ongoing_ns = slot->blind_since_ns ? monotonic_ns() - slot->blind_since_ns : 0;
+
+	if (set && probes->options.metrics)
+		series_set(metric_series(probes->health[HEALTH_BLIND], &set->name),
+			   slot->blind_ns + ongoing_ns);
+}
+
 void health_forget(struct instance *instance)
 {
+	/* The count of a set's blind time outlives a restart. */
 	for (size_t i = 0; i < HEALTH_METRICS; i++)
-		if (instance->owner->health[i])
+		if (instance->owner->health[i] && !(i == HEALTH_BLIND && instance->slot->blind_since_ns))
 			metric_drop(instance->owner->health[i], "set", instance->probe.set->name);
 }
 

@@ -275,6 +275,40 @@ void instance_stop(struct slot *slot)
 		wind_down(instance);
 }
 
+void instance_replace(struct slot *slot, struct set_settings *settings)
+{
+	if (slot->current && slot->current->state == SET_RUNNING)
+		slot->blind_since_ns = monotonic_ns();
+	instance_stop(slot);
+	slot->wanted = settings;
+}
+
+static void configure(struct probe *probe, void *job)
+{
+	struct instance *instance = instance_of(probe);
+	struct set_settings *old = instance->settings, *settings = job;
+
+	if (instance->stopping) {
+		set_settings_free(settings);
+		return;
+	}
+	probe->settings = settings->own;
+	if (probe->set->configure(probe, old->own)) {
+		instance->settings = settings;
+		set_settings_free(old);
+	} else {
+		probe->settings = old->own;
+		instance_replace(instance->slot, settings);
+	}
+}
+
+void instance_configure(struct instance *instance, struct set_settings *settings)
+{
+	instance->ready = false;
+	if (probe_run_job(&instance->probe, NULL, configure, settings) < 0)
+		instance_replace(instance->slot, settings);
+}
+
 void probe_log(const struct probe *probe, int priority, const char *format, ...)
 {
 	const struct probes_options *options = &instance_of(probe)->owner->options;

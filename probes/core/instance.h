@@ -79,6 +79,8 @@ struct slot {
 	const struct probe_service *service; /* NULL for a set */
 	struct set_settings *wanted;
 	struct instance *current, *leaving;
+	uint64_t blind_since_ns; /* while a set restarts, or else 0 */
+	uint64_t blind_ns;	 /* of its earlier restarts */
 };
 
 enum {
@@ -86,6 +88,7 @@ enum {
 	HEALTH_EVENTS,
 	HEALTH_TARGETS,
 	HEALTH_LOST,
+	HEALTH_BLIND,
 	HEALTH_METRICS
 };
 
@@ -123,12 +126,23 @@ static inline struct instance *instance_of(const struct probe *probe)
 	return (struct instance *)probe;
 }
 
+/* The set that runs there, or is to; NULL if none. */
+static inline const struct probe_set *set_of(const struct slot *slot)
+{
+	return slot->wanted ? slot->wanted->set : slot->current ? slot->current->probe.set : NULL;
+}
+
 /* instance.c: the life of one set or service. */
 bool set_uses_service(const struct probe_set *set, const struct probe_service *service);
 /* Takes the slot's `wanted`, and makes its `current`. */
 void instance_start(struct probes *probes, struct slot *slot);
 /* Moves the slot's `current`, if any, to `leaving`, which is NULL again once that is freed. */
 void instance_stop(struct slot *slot);
+/* Stops the slot's `current`, if any, and has another start with `settings`, which it takes. */
+void instance_replace(struct slot *slot, struct set_settings *settings);
+/* Gives a running set `settings`, which it takes, between two of its jobs. If it will not have them, it
+ * restarts. */
+void instance_configure(struct instance *instance, struct set_settings *settings);
 
 /* jobs.c */
 void jobs_abandon_file_jobs(struct instance *instance);
@@ -148,6 +162,7 @@ int health_init(struct probes *probes);
 void health_read_losses(struct instance *instance);
 void health_export(struct instance *instance);
 void health_sample(struct instance *instance, uint64_t now_ns);
+void health_export_blindness(struct probes *probes, const struct slot *slot);
 void health_forget(struct instance *instance);
 
 /* drain.c: taking events in, and the timers. */

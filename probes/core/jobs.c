@@ -62,7 +62,7 @@ static int submit(struct set_job model, struct set_job **ret)
 	if (!job)
 		return -ENOMEM;
 	*job = model;
-	job->job.work = run;
+	job->job.work = model.work || model.how ? run : NULL;
 	job->job.done = finish;
 	DL_APPEND(instance->jobs, job);
 	instance->job_count++;

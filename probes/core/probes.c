@@ -7,6 +7,7 @@
 #include <sys/vfs.h>
 
 #include "base/cleanup.h"
+#include "base/clock.h"
 #include "probes/core/capabilities.h"
 #include "probes/core/instance.h"
 
@@ -30,9 +31,12 @@ void probes_raise_privileges(struct probes *probes, bool raised)
 	capabilities_use(raised ? CAPABILITIES_ALL : probes->capabilities);
 }
 
-static const struct probe_set *set_of(const struct slot *slot)
+bool probes_are_restarting(const struct probes *probes)
 {
-	return slot->wanted ? slot->wanted->set : slot->current ? slot->current->probe.set : NULL;
+	FOREACH_SLOT (slot, probes->sets)
+		if (slot->blind_since_ns)
+			return true;
+	return false;
 }
 
 /* The daemon keeps in use only what its sets need. Capabilities belong to a thread, so all must change. */
@@ -96,6 +100,10 @@ static void advance_set(struct probes *probes, struct slot *slot)
 		current->ready = true;
 	if (slot->wanted && !slot->leaving && has_its_services(probes, slot->wanted->set))
 		instance_start(probes, slot);
+	if (slot->blind_since_ns && !slot->wanted && (!slot->current || slot->current->ready)) {
+		slot->blind_ns += monotonic_ns() - slot->blind_since_ns;
+		slot->blind_since_ns = 0;
+	}
 }
 
 static bool is_settled(const struct probes *probes)
@@ -159,11 +167,18 @@ static bool may_stay(const struct instance *instance)
 
 static void apply_to_set(struct slot *slot, struct set_settings **settings)
 {
-	if (may_stay(slot->current) && set_settings_equal(slot->current->settings, *settings))
-		return;
-	instance_stop(slot);
-	if ((*settings)->enabled)
-		slot->wanted = TAKE_PTR(*settings);
+	enum settings_change change = may_stay(slot->current)
+					      ? set_settings_compare(slot->current->settings, *settings)
+					      : SETTINGS_NEED_RESTART;
+
+	if (!(*settings)->enabled) {
+		instance_stop(slot);
+		slot->blind_ns = 0;
+	} else if (change == SETTINGS_NEED_RESTART) {
+		instance_replace(slot, TAKE_PTR(*settings));
+	} else if (change == SETTINGS_LIVE_CHANGE) {
+		instance_configure(slot->current, TAKE_PTR(*settings));
+	}
 }
 
 static void apply_to_service(struct probes *probes, struct slot *slot, struct set_settings *settings)

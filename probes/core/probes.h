@@ -69,11 +69,14 @@ void probes_free(struct probes *probes);
 int probes_check_scope(const char *cgroup, struct buffer *error);
 
 /*
- * Starts, stops and restarts sets, in the background, until they match `settings`; a running set whose own
- * settings and scope are unchanged is not disturbed. It takes the settings of sets and services. Wait for
- * `on_settled` before the next call.
+ * Starts, stops and restarts sets, in the background, until they match `settings`. A running set stays if its
+ * scope is the same, and only settings that are marked `live` differ. It takes the settings of sets and
+ * services. Wait for `on_settled` before the next call.
  */
 int probes_apply(struct probes *probes, struct probes_settings *settings);
+
+/* Whether some set was stopped to take new settings, and has neither attached again nor failed. */
+bool probes_are_restarting(const struct probes *probes);
 
 /* Takes in every event that has finished, and brings the counts of losses up to date. */
 void probes_collect(struct probes *probes);

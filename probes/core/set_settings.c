@@ -41,18 +41,21 @@ void set_settings_list(struct set_settings *settings, struct section sections[st
 	sections[1] = (struct section){ settings->set->name, settings->set->settings, settings->own };
 }
 
-static const char *format(struct set_settings *settings, struct buffer *out)
+static enum settings_change compare(const struct setting *table, const void *a, const void *b)
 {
-	struct section sections[SECTIONS_PER_SET + 1] = { 0 };
+	enum settings_change change = SETTINGS_SAME;
 
-	set_settings_list(settings, sections);
-	sections_format(sections, NULL, out);
-	return buffer_string(out);
+	for (const struct setting *setting = table; setting && setting->name; setting++) {
+		if (setting_equal(setting, a, b))
+			continue;
+		if (!setting->live)
+			return SETTINGS_NEED_RESTART;
+		change = SETTINGS_LIVE_CHANGE;
+	}
+	return change;
 }
 
-bool set_settings_equal(struct set_settings *a, struct set_settings *b)
+enum settings_change set_settings_compare(const struct set_settings *a, const struct set_settings *b)
 {
-	_cleanup_buffer_ struct buffer a_text = { 0 }, b_text = { 0 };
-
-	return strcmp(format(a, &a_text), format(b, &b_text)) == 0;
+	return compare(a->common, a, b) ?: compare(a->set->settings, a->own, b->own);
 }

@@ -21,4 +21,11 @@ struct set_settings {
 struct set_settings *set_settings_new(const struct probe_set *set);
 void set_settings_free(struct set_settings *settings);
 void set_settings_list(struct set_settings *settings, struct section sections[static SECTIONS_PER_SET]);
-bool set_settings_equal(struct set_settings *a, struct set_settings *b);
+
+enum settings_change {
+	SETTINGS_SAME,
+	SETTINGS_LIVE_CHANGE, /* only rows that are marked `live` differ */
+	SETTINGS_NEED_RESTART,
+};
+
+enum settings_change set_settings_compare(const struct set_settings *a, const struct set_settings *b);

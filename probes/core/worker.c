@@ -96,6 +96,8 @@ static bool is_blocked(const struct worker *worker, const struct job *job, bool 
 		of_group += other->group == job->group;
 		hanging += other->can_hang;
 	}
+	DL_FOREACH (worker->finished, other)
+		of_group += !for_good && !job->can_hang && !other->can_hang && other->group == job->group;
 	return of_group >= (job->can_hang ? WORKER_FILE_THREADS_EACH : 1) ||
 	       hanging >= WORKER_FILE_THREADS_MAX;
 }

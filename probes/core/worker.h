@@ -21,7 +21,8 @@
 struct job {
 	void (*work)(struct job *job); /* on a helper thread; may be NULL */
 	void (*done)(struct job *job); /* on the main thread */
-	/* The jobs of a group run one at a time, in order; those that can hang, a few at a time. */
+	/* A group's jobs run in order, each once the last one's `done` is called; those that can hang, a few
+	 * at a time. */
 	uint64_t group;
 	bool can_hang;
 

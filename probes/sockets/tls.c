@@ -30,9 +30,9 @@ struct process {
 struct library {
 	struct openssl_probes probes;
 	struct tls_watcher *watcher;
-	const char *path;
 	bool awaited;
 	int result;
+	char path[];
 };
 
 struct tls_watcher {
@@ -157,7 +157,7 @@ static void library_stuck(struct probe *probe, void *job)
 int tls_watch_library(struct tls_watcher *watcher, const char *path)
 {
 	static const struct file_job job = { openssl_search_run, library_read, library_stuck };
-	struct library *library = calloc(1, sizeof(*library));
+	struct library *library = calloc(1, sizeof(*library) + strlen(path) + 1);
 	struct openssl_search *search = library ? openssl_search_new(library, -1, path) : NULL;
 	int r = search ? probe_run_file_job(watcher->probe, 0, &job, search) : -ENOMEM;
 
@@ -166,7 +166,8 @@ int tls_watch_library(struct tls_watcher *watcher, const char *path)
 		free(library);
 		return r;
 	}
-	*library = (struct library){ .watcher = watcher, .path = path, .awaited = true };
+	*library = (struct library){ .watcher = watcher, .awaited = true };
+	memcpy(library->path, path, strlen(path) + 1);
 	LL_PREPEND(watcher->libraries, &library->probes);
 	watcher->awaited++;
 	return 0;

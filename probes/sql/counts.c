@@ -25,32 +25,56 @@ static void count_io(void *probe, const struct activity *statement, const char *
 		   bytes);
 }
 
-int sql_counts_start(struct sql_report *report)
+static void set_up_families(struct sql_report *report)
 {
 	static const char *const catch_alls[] = { SQL_DIGEST_UNKNOWN, METRIC_OVERFLOW };
 	const struct sql_settings *settings = report->settings;
 	struct probe *probe = report->probe;
 
-	report->digests = digest_table_new(settings->max_digests);
-	if (!report->digests)
-		return probe_fail(probe, -ENOMEM, "no memory for the table of digests; lower max_digests");
 	metric_set_buckets(probe->metrics[SQL_COMMAND_DURATION], &settings->buckets);
 	metric_set_buckets(probe->metrics[SQL_STATEMENT_DURATION], &settings->statement_buckets);
 	metric_set_limit(probe->metrics[SQL_STATEMENT_INFO], settings->max_digests + ELEMENTSOF(catch_alls));
 	for (size_t i = 0; i < ELEMENTSOF(catch_alls); i++)
 		describe_digest(report, catch_alls[i], catch_alls[i], strlen(catch_alls[i]));
-	report->source = (struct activity_source){ count_io, probe };
+}
+
+int sql_counts_start(struct sql_report *report)
+{
+	report->digests = digest_table_new(report->settings->max_digests);
+	if (!report->digests)
+		return probe_fail(report->probe, -ENOMEM,
+				  "no memory for the table of digests; lower max_digests");
+	set_up_families(report);
+	report->source = (struct activity_source){ count_io, report->probe };
 	return 0;
 }
 
-static void drop_digest(struct probe *probe, uint64_t digest)
+static void drop_digest(void *user, uint64_t digest)
 {
+	struct probe *probe = user;
 	char label[SQL_DIGEST_SIZE];
 
 	sql_digest_format(digest, label);
 	metric_drop(probe->metrics[SQL_STATEMENT_DURATION], "digest", label);
 	metric_drop(probe->metrics[SQL_STATEMENT_INFO], "digest", label);
 	metric_drop(probe->metrics[SQL_STATEMENT_IO], "digest", label);
+}
+
+int sql_counts_configure(struct sql_report *report, const struct sql_settings *settings)
+{
+	const struct sql_settings *old = report->settings;
+
+	if (settings->max_digests != old->max_digests &&
+	    digest_table_resize(report->digests, settings->max_digests, drop_digest, report->probe) < 0)
+		return -ENOMEM;
+	/* Only the labels hold the text, so each digest is described again when it next runs. */
+	if (settings->statement_label_bytes != old->statement_label_bytes) {
+		metric_clear(report->probe->metrics[SQL_STATEMENT_INFO]);
+		digest_table_readmit(report->digests);
+	}
+	report->settings = settings;
+	set_up_families(report);
+	return 0;
 }
 
 /* Weighs this run of the statement, and returns the label that it is counted under. */

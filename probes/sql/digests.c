@@ -1,5 +1,6 @@
 #include "probes/sql/digests.h"
 
+#include <errno.h>
 #include <stdbool.h>
 #include <stdlib.h>
 
@@ -18,6 +19,7 @@ struct entry {
 struct member {
 	struct entry entry;
 	struct member *next; /* in its bucket */
+	bool readmitted;
 };
 
 /* Digests are hashes already, so their low bits choose the bucket and their high bits the candidate. */
@@ -76,6 +78,44 @@ static void seat(struct digest_table *table, struct member *member, struct entry
 {
 	*member = (struct member){ .entry = entry };
 	*find_link(table, entry.digest) = member;
+}
+
+static int by_heaviest_first(const void *a, const void *b)
+{
+	uint64_t first = ((const struct member *)a)->entry.weight,
+		 second = ((const struct member *)b)->entry.weight;
+
+	return (first < second) - (first > second);
+}
+
+int digest_table_resize(struct digest_table *table, size_t capacity,
+			void (*evict)(void *user, uint64_t digest), void *user)
+{
+	struct digest_table *resized = digest_table_new(capacity);
+
+	if (!resized)
+		return -ENOMEM;
+	qsort(table->members, table->count, sizeof(*table->members), by_heaviest_first);
+	for (size_t i = 0; i < table->count; i++) {
+		if (i >= capacity) {
+			evict(user, table->members[i].entry.digest);
+			continue;
+		}
+		seat(resized, &resized->members[resized->count++], table->members[i].entry);
+		resized->members[i].readmitted = table->members[i].readmitted;
+	}
+	resized->faded_at_ns = table->faded_at_ns;
+	free(table->members);
+	free(table->buckets);
+	*table = *resized;
+	free(resized);
+	return 0;
+}
+
+void digest_table_readmit(struct digest_table *table)
+{
+	for (size_t i = 0; i < table->count; i++)
+		table->members[i].readmitted = true;
 }
 
 static void fade(struct digest_table *table, uint64_t now_ns)
@@ -138,8 +178,11 @@ enum digest_verdict digest_table_note(struct digest_table *table, uint64_t diges
 	if (now_ns > table->faded_at_ns && now_ns - table->faded_at_ns >= HALF_LIFE_NS)
 		fade(table, now_ns);
 	if (member) {
+		enum digest_verdict verdict = member->readmitted ? DIGEST_ADMITTED : DIGEST_MEMBER;
+
 		member->entry.weight += weight;
-		return DIGEST_MEMBER;
+		member->readmitted = false;
+		return verdict;
 	}
 	if (table->count < table->capacity) {
 		seat(table, &table->members[table->count++], (struct entry){ digest, weight });

@@ -10,6 +10,14 @@ int sql_report_start(struct sql_report *report, struct probe *probe, const struc
 	return probe->counting ? sql_counts_start(report) : 0;
 }
 
+int sql_report_configure(struct sql_report *report, const struct sql_settings *settings)
+{
+	if (report->probe->counting)
+		return sql_counts_configure(report, settings);
+	report->settings = settings;
+	return 0;
+}
+
 void sql_report_stop(struct sql_report *report)
 {
 	activities_leave(&report->member);

@@ -78,7 +78,7 @@ enum sql_metric {
 
 extern const struct field sql_fields[];
 
-/* Part of a SQL set's settings. */
+/* Part of a SQL set's settings. All of them can be marked `live`. */
 struct sql_settings {
 	uint64_t statement_label_bytes;
 	uint64_t max_digests;
@@ -98,6 +98,8 @@ struct sql_report {
 /* For the set's `start` and `stop`. It has called probe_fail() if it fails. */
 int sql_report_start(struct sql_report *report, struct probe *probe, const struct sql_settings *settings);
 void sql_report_stop(struct sql_report *report);
+/* For its `configure`. If it fails, nothing has changed. */
+int sql_report_configure(struct sql_report *report, const struct sql_settings *settings);
 /* For its `collect`. */
 void sql_report_collect(struct sql_report *report);
 

@@ -10,6 +10,7 @@ static inline const char *sql_side_name(bool client)
 
 /* counts.c */
 int sql_counts_start(struct sql_report *report);
+int sql_counts_configure(struct sql_report *report, const struct sql_settings *settings);
 /* Returns the digest that it was counted under, which may be put together in `text`; NULL unless it `works`.
  */
 const char *sql_count_command(struct sql_report *report, const struct sql_command *command,

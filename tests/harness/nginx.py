@@ -393,6 +393,22 @@ def h2load(site, protocol, requests, paths=PATHS, method="GET", clients=4, strea
     )
 
 
+@contextlib.contextmanager
+def steady_load(site, paths=("/ok", "/moved")):
+    """Requests flow from before the block until after it, when all of them are in the log."""
+    log = site.dir / "access.log"
+    size = log.stat().st_size
+    load = h2load(site, "h2c", 10**9, paths=paths, clients=2, streams=2)
+    try:
+        wait_until(lambda: log.stat().st_size > size, "the load to begin", interval=0.002)
+        yield
+        assert load.poll() is None
+    finally:
+        load.kill()
+        load.wait()
+    site.wait_for_hang_ups()
+
+
 REQUESTS = "sonde_nginx_requests_total"
 DURATION = "sonde_nginx_request_duration_seconds"
 

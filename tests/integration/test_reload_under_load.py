@@ -23,6 +23,8 @@ STEPS = [
     ("busy", ("nginx", "io"), "[metrics]\npid_label = yes"),
     ("", ("opens", "mysql"), ""),
     ("busy", (), "[metrics]\nmax_series = 5000"),
+    ("busy", (), "[nginx]\nbinaries = /a\nbuckets = 1s\n[io]\nbuckets = 1s\n[mysql]\nmax_digests = 1"),
+    ("busy", (), "[mysql]\nstatement_label_bytes = 9"),
 ]
 
 

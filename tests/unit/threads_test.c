@@ -94,6 +94,18 @@ TEST(a_job_waits_only_for_its_own_group)
 	assert_string_equal(buffer_string(&f->log), "xyab");
 }
 
+TEST(a_job_with_no_work_is_done_before_the_next_begins)
+{
+	struct fixture *f = *state;
+	struct task *first = &f->tasks[f->count++];
+
+	*first = (struct task){ { NULL, done, 1 }, NULL, &f->log, 'a' };
+	worker_submit(f->worker, &first->job);
+	assert_null(submit(f, 'b', 1, false, false)->helper);
+	await(f, 2);
+	assert_string_equal(buffer_string(&f->log), "ab");
+}
+
 TEST(hung_jobs_hold_a_few_threads_each_and_never_all)
 {
 	struct fixture *f = *state;
@@ -137,6 +149,8 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup_teardown(a_job_waits_only_for_its_own_group, set_up, tear_down),
+		cmocka_unit_test_setup_teardown(a_job_with_no_work_is_done_before_the_next_begins, set_up,
+						tear_down),
 		cmocka_unit_test_setup_teardown(hung_jobs_hold_a_few_threads_each_and_never_all, set_up,
 						tear_down),
 		cmocka_unit_test(the_unit_allows_as_many_threads_as_there_can_be),

@@ -73,14 +73,21 @@ static void io_tick(struct probe *probe, uint64_t now_ns)
 	io_programs_sweep(probe, state->programs, now_ns);
 }
 
-static int io_start(struct probe *probe)
+static bool io_configure(struct probe *probe, const void *old _unused_)
 {
 	const struct io_settings *settings = probe->settings;
+
+	if (probe->counting)
+		metric_set_buckets(probe->metrics[DURATION], &settings->buckets);
+	return true;
+}
+
+static int io_start(struct probe *probe)
+{
 	struct io_state *state = probe->state;
 
 	activities_enter(&state->member, probe, ACTIVITY_OBSERVER);
-	if (probe->counting)
-		metric_set_buckets(probe->metrics[DURATION], &settings->buckets);
+	io_configure(probe, NULL);
 	io_tick(probe, monotonic_ns());
 	return 0;
 }
@@ -199,6 +206,7 @@ const struct probe_set io_set = {
 	.load = io_load,
 	.unload = io_unload,
 	.start = io_start,
+	.configure = io_configure,
 	.stop = io_stop,
 	.on_event = io_on_event,
 	.tick = io_tick,

@@ -63,7 +63,7 @@ const struct setting io_settings_table[] = {
 	  .check = check_device },
 	{ "buckets", SETTING_BUCKETS, AT(buckets),
 	  "100us, 250us, 500us, 1ms, 2.5ms, 5ms, 10ms, 25ms, 50ms, 100ms, 250ms, 500ms, 1s, 2.5s, 10s",
-	  "Upper bounds of the latency histogram's buckets." },
+	  "Upper bounds of the latency histogram's buckets.", .live = true },
 	{ "tracked_origins", SETTING_NUMBER, AT(tracked_origins), "8192",
 	  "Processes that are remembered until their I/O is done; 200 bytes each.", TABLE_MIN, TABLE_MAX },
 	{ "tracked_files", SETTING_NUMBER, AT(tracked_files), "16384",

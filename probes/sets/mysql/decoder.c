@@ -130,6 +130,11 @@ struct decoder *decoder_new(const struct decoder_options *options)
 	return decoder;
 }
 
+void decoder_set_max_shown(struct decoder *decoder, size_t max_shown)
+{
+	decoder->reader.max_shown = max_shown;
+}
+
 void decoder_free(struct decoder *decoder)
 {
 	if (!decoder)

@@ -57,6 +57,9 @@ struct decoder;
 struct decoder *decoder_new(const struct decoder_options *options);
 void decoder_free(struct decoder *decoder);
 
+/* Statements that are prepared already keep the text that they have. */
+void decoder_set_max_shown(struct decoder *decoder, size_t max_shown);
+
 /* `event` is aligned to 8 bytes. Returns whether it completed a command. */
 bool decoder_feed(struct decoder *decoder, const void *event, size_t size);
 

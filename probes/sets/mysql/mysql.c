@@ -52,9 +52,10 @@ static const struct setting settings_table[] = {
 	  "How much of a statement is read; the rest is cut off.", .min = 16, .max = SQL_TEXT_MAX },
 	{ "statement_label_bytes", SETTING_SIZE, AT(sql.statement_label_bytes), "256",
 	  "How much of a normalised statement /metrics shows; 0 keeps statement text out.",
-	  .max = SQL_TEXT_MAX },
+	  .max = SQL_TEXT_MAX, .live = true },
 	{ "max_digests", SETTING_NUMBER, AT(sql.max_digests), "500",
-	  "Statements with series of their own; lighter ones are counted as __overflow__.", .max = 100000 },
+	  "Statements with series of their own; lighter ones are counted as __overflow__.", .max = 100000,
+	  .live = true },
 	{ "decode_tls", SETTING_BOOL, AT(decode_tls), "yes",
 	  "Read TLS connections, with uprobes on OpenSSL. They cost the watched program far more than plain text does." },
 	{ "tls_libraries", SETTING_LIST, AT(tls_libraries), "",
@@ -66,9 +67,10 @@ static const struct setting settings_table[] = {
 	  "Prepared statements whose text is kept, over all connections.", .max = 4000000 },
 	{ "buckets", SETTING_BUCKETS, AT(sql.buckets),
 	  "100us, 250us, 500us, 1ms, 2.5ms, 5ms, 10ms, 25ms, 50ms, 100ms, 250ms, 500ms, 1s, 2.5s, 5s, 10s",
-	  "Classic buckets of sonde_mysql_command_duration_seconds." },
+	  "Classic buckets of sonde_mysql_command_duration_seconds.", .live = true },
 	{ "statement_buckets", SETTING_BUCKETS, AT(sql.statement_buckets), "none",
-	  "Classic buckets of sonde_mysql_statement_duration_seconds; each adds a series for every digest." },
+	  "Classic buckets of sonde_mysql_statement_duration_seconds; each adds a series for every digest.",
+	  .live = true },
 	{ 0 },
 };
 
@@ -149,6 +151,13 @@ static void on_tls_failure(struct probe *probe, pid_t pid)
 	decoder_give_up_tls(state->decoder, pid);
 }
 
+static size_t max_shown(const struct probe *probe)
+{
+	const struct mysql_settings *settings = probe->settings;
+
+	return probe->recording ? SQL_SHAPE_SIZE : settings->sql.statement_label_bytes;
+}
+
 static int make_helpers(struct probe *probe)
 {
 	const struct mysql_settings *settings = probe->settings;
@@ -157,7 +166,7 @@ static int make_helpers(struct probe *probe)
 	struct decoder_options options = {
 		.max_connections = settings->max_connections,
 		.max_prepared = settings->max_prepared_statements,
-		.max_shown = probe->recording ? SQL_SHAPE_SIZE : settings->sql.statement_label_bytes,
+		.max_shown = max_shown(probe),
 		.raw = settings->raw,
 		.user = probe,
 		.on_command = on_command,
@@ -215,6 +224,17 @@ static int mysql_start(struct probe *probe)
 	for (size_t i = 0; r == 0 && settings->decode_tls && i < settings->tls_libraries.count; i++)
 		r = tls_watch_library(state->tls, settings->tls_libraries.items[i]);
 	return r ?: capture_register(probe, &protocol);
+}
+
+static bool mysql_configure(struct probe *probe, const void *old _unused_)
+{
+	const struct mysql_settings *settings = probe->settings;
+	struct mysql_state *state = probe->state;
+
+	if (sql_report_configure(&state->report, &settings->sql) < 0)
+		return false;
+	decoder_set_max_shown(state->decoder, max_shown(probe));
+	return true;
 }
 
 static void mysql_stop(struct probe *probe)
@@ -278,6 +298,7 @@ const struct probe_set mysql_set = {
 	.unload = mysql_unload,
 	.on_event = mysql_on_event,
 	.start = mysql_start,
+	.configure = mysql_configure,
 	.stop = mysql_stop,
 	.tick = mysql_tick,
 	.collect = mysql_collect,

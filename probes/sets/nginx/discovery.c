@@ -17,7 +17,7 @@ struct resolving {
 	char *given, *real;
 };
 
-static int search_if_wanted(struct nginx_discovery *discovery, struct probe *probe);
+static void search_if_wanted(struct nginx_discovery *discovery, struct probe *probe);
 
 static void reading_done(struct probe *probe, void *job)
 {
@@ -116,26 +116,39 @@ static void search_done(struct probe *probe, void *job)
 	search_if_wanted(discovery, probe);
 }
 
-static int search_if_wanted(struct nginx_discovery *discovery, struct probe *probe)
+static int copy_patterns(struct nginx_discovery *discovery)
+{
+	struct string_list *copy = &discovery->search.patterns;
+	int r = 0;
+
+	string_list_free(copy);
+	for (size_t i = 0; r == 0 && i < discovery->patterns.count; i++)
+		r = string_list_append(copy, discovery->patterns.items[i]);
+	discovery->search.patterns_changed = true;
+	discovery->patterns_changed = r < 0;
+	return r;
+}
+
+static void search_if_wanted(struct nginx_discovery *discovery, struct probe *probe)
 {
 	struct nginx_search *search = &discovery->search;
 	bool rescan = discovery->wanted && discovery->recent < SEARCHES_PER_TICK_MAX;
 
 	if (discovery->searching || !(rescan || discovery->read || search->read))
-		return 0;
+		return;
+	/* After a failure it is still wanted, so the next tick tries again. */
+	if (discovery->patterns_changed && copy_patterns(discovery) < 0)
+		return;
 	search->rescan = rescan;
-	search->patterns = discovery->patterns;
 	search->stuck_readings = discovery->stuck_readings;
 	LL_CONCAT(search->read, discovery->read);
 	discovery->read = NULL;
 
-	int r = probe_run_job(probe, search_work, search_done, discovery);
-	if (r < 0)
-		return r; /* still wanted, so the next tick tries again */
+	if (probe_run_job(probe, search_work, search_done, discovery) < 0)
+		return;
 	discovery->wanted &= !rescan;
 	discovery->searching = true;
 	discovery->recent += rescan;
-	return 0;
 }
 
 static void resolve(void *job)
@@ -145,56 +158,73 @@ static void resolve(void *job)
 	resolving->real = realpath(resolving->given, NULL);
 }
 
+static void search_for_new_patterns(struct nginx_discovery *discovery, struct probe *probe)
+{
+	discovery->patterns_changed = discovery->wanted = true;
+	discovery->recent = 0;
+	search_if_wanted(discovery, probe);
+}
+
+/* The place for where one of `binaries` leads, or NULL if it is not among them. */
+static char **target_of(const struct nginx_discovery *discovery, const char *given)
+{
+	for (size_t i = 0; i < discovery->patterns.count; i += 2)
+		if (strcmp(discovery->patterns.items[i], given) == 0)
+			return &discovery->patterns.items[i + 1];
+	return NULL;
+}
+
 static void resolved(struct probe *probe, void *job)
 {
 	_cleanup_free_ struct resolving *resolving = job;
-	struct nginx_discovery *discovery = resolving->discovery;
+	char **target = probe && resolving->real ? target_of(resolving->discovery, resolving->given) : NULL;
 
-	if (probe && resolving->real && strcmp(resolving->real, resolving->given) != 0) {
-		discovery->patterns.items[discovery->patterns.count++] = TAKE_PTR(resolving->real);
-		discovery->wanted = true;
-		discovery->recent = 0;
-		search_if_wanted(discovery, probe);
+	if (target && strcmp(*target, resolving->real) != 0) {
+		free(*target);
+		*target = TAKE_PTR(resolving->real);
+		search_for_new_patterns(resolving->discovery, probe);
 	}
 	free(resolving->given);
 	free(resolving->real);
 }
 
-static int add_pattern(struct nginx_discovery *discovery, struct probe *probe, const char *given)
+static void start_resolving(struct nginx_discovery *discovery, struct probe *probe, const char *given)
 {
 	static const struct file_job job = { resolve, resolved };
-	struct string_list *patterns = &discovery->patterns;
-	struct resolving *resolving;
-	int r;
+	struct resolving *resolving = malloc(sizeof(*resolving));
 
-	patterns->items[patterns->count] = strdup(given);
-	if (!patterns->items[patterns->count])
-		return -ENOMEM;
-	patterns->count++;
-	if (given[0] != '/')
-		return 0;
-	resolving = malloc(sizeof(*resolving));
-	if (!resolving)
-		return -ENOMEM;
-	*resolving = (struct resolving){ discovery, strdup(given) };
-	r = resolving->given ? probe_run_file_job(probe, 0, &job, resolving) : -ENOMEM;
-	if (r < 0)
+	if (resolving) {
+		*resolving = (struct resolving){ discovery, strdup(given) };
+		if (resolving->given && probe_run_file_job(probe, 0, &job, resolving) == 0)
+			return;
 		resolved(NULL, resolving);
-	return r;
+	}
+	probe_log(probe, LOG_WARNING, "cannot follow the symbolic links in %s: out of memory", given);
 }
 
-int nginx_discovery_start(struct nginx_discovery *discovery, struct probe *probe)
+int nginx_discovery_configure(struct nginx_discovery *discovery, struct probe *probe)
 {
 	const struct string_list *binaries = &((const struct nginx_settings *)probe->settings)->binaries;
-	int r = 0;
+	struct string_list patterns = { 0 };
 
-	discovery->patterns.items = calloc(2 * binaries->count + 1, sizeof(char *));
-	if (!discovery->patterns.items)
-		return -ENOMEM;
-	for (size_t i = 0; r == 0 && i < binaries->count; i++)
-		r = add_pattern(discovery, probe, binaries->items[i]);
-	discovery->wanted = true;
-	return r ?: search_if_wanted(discovery, probe);
+	for (size_t i = 0; i < binaries->count; i++) {
+		/* A path leads where it did until it has been followed again, so its binary keeps its probes.
+		 */
+		char **target = target_of(discovery, binaries->items[i]);
+
+		if (string_list_append(&patterns, binaries->items[i]) < 0 ||
+		    string_list_append(&patterns, target ? *target : binaries->items[i]) < 0) {
+			string_list_free(&patterns);
+			return -ENOMEM;
+		}
+	}
+	string_list_free(&discovery->patterns);
+	discovery->patterns = patterns;
+	for (size_t i = 0; i < binaries->count; i++)
+		if (binaries->items[i][0] == '/')
+			start_resolving(discovery, probe, binaries->items[i]);
+	search_for_new_patterns(discovery, probe);
+	return 0;
 }
 
 void nginx_discovery_stop(struct nginx_discovery *discovery)
@@ -204,9 +234,8 @@ void nginx_discovery_stop(struct nginx_discovery *discovery)
 	LL_CONCAT(discovery->read, discovery->search.read);
 	LL_FOREACH_SAFE (discovery->read, reading, next)
 		nginx_reading_free(reading);
-	for (size_t i = 0; i < discovery->patterns.count; i++)
-		free(discovery->patterns.items[i]);
-	free(discovery->patterns.items);
+	string_list_free(&discovery->patterns);
+	string_list_free(&discovery->search.patterns);
 }
 
 static bool may_be_runner(const struct nginx_discovery *discovery, pid_t pid)

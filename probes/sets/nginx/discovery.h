@@ -6,7 +6,8 @@
 
 struct nginx_discovery {
 	struct nginx_search search;  /* a helper thread's while `searching` */
-	struct string_list patterns; /* it only grows, and never moves */
+	struct string_list patterns; /* each of `binaries`, followed by where it leads */
+	bool patterns_changed;	     /* since the search got its copy */
 	struct nginx_reading *read;  /* for the next search */
 	size_t stuck_readings;
 	bool searching;
@@ -18,7 +19,8 @@ struct nginx_discovery {
 	bool reported_too_many;
 };
 
-int nginx_discovery_start(struct nginx_discovery *discovery, struct probe *probe);
+/* At the start, and when `binaries` has changed. If it fails, nothing has changed. */
+int nginx_discovery_configure(struct nginx_discovery *discovery, struct probe *probe);
 void nginx_discovery_stop(struct nginx_discovery *discovery);
 void nginx_discovery_notice(struct nginx_discovery *discovery, struct probe *probe,
 			    const struct nginx_notice *notice, size_t size);

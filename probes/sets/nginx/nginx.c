@@ -17,16 +17,16 @@ static const struct setting settings_table[] = {
 	{ "binaries", SETTING_LIST, SETTING_AT(binaries), "",
 	  "File names or full paths to take for nginx, besides nginx, openresty, tengine and angie; * is a "
 	  "wildcard.",
-	  .check = nginx_binary_pattern_check },
+	  .check = nginx_binary_pattern_check, .live = true },
 	{ "resolution", SETTING_CHOICE, SETTING_AT(resolution), "microsecond",
 	  "With millisecond, nginx's own start time replaces the start probe, for about two thirds of the cost.",
 	  .choices = resolutions },
 	{ "buckets", SETTING_BUCKETS, SETTING_AT(buckets),
 	  "100us, 250us, 500us, 1ms, 2.5ms, 5ms, 10ms, 25ms, 50ms, 100ms, 250ms, 500ms, 1s, 2.5s, 5s, 10s, "
 	  "30s, 1m",
-	  "Upper bounds of the buckets of the request duration." },
+	  "Upper bounds of the buckets of the request duration.", .live = true },
 	{ "ebpf_metric_names", SETTING_BOOL, SETTING_AT(ebpf_metric_names), "no",
-	  "Also export ebpf_nginx_request_latency_us and ebpf_nginx_requests_total." },
+	  "Also export ebpf_nginx_request_latency_us and ebpf_nginx_requests_total.", .live = true },
 	{ "max_in_flight", SETTING_NUMBER, SETTING_AT(max_in_flight), "16384",
 	  "Requests that can be timed to the microsecond at once; further ones are timed to the millisecond.",
 	  .min = 1, .max = 1 << 22 },
@@ -112,17 +112,41 @@ static void start_ebpf_metrics(struct probe *probe, struct nginx_state *state)
 	state->ebpf_latency = metric_series(probe->metrics[EBPF_LATENCY], NULL);
 }
 
-static int nginx_start(struct probe *probe)
+static void configure_metrics(struct probe *probe)
 {
 	const struct nginx_settings *settings = probe->settings;
 	struct nginx_state *state = probe->state;
 
-	if (probe->counting) {
-		metric_set_buckets(probe->metrics[DURATION], &settings->buckets);
-		if (settings->ebpf_metric_names)
-			start_ebpf_metrics(probe, state);
+	if (!probe->counting)
+		return;
+	metric_set_buckets(probe->metrics[DURATION], &settings->buckets);
+	if (settings->ebpf_metric_names) {
+		start_ebpf_metrics(probe, state);
+	} else {
+		metric_clear(probe->metrics[EBPF_REQUESTS]);
+		metric_clear(probe->metrics[EBPF_LATENCY]);
+		state->ebpf_requests = state->ebpf_latency = NULL;
 	}
-	return nginx_discovery_start(&state->discovery, probe);
+}
+
+static int nginx_start(struct probe *probe)
+{
+	struct nginx_state *state = probe->state;
+
+	configure_metrics(probe);
+	return nginx_discovery_configure(&state->discovery, probe);
+}
+
+static bool nginx_configure(struct probe *probe, const void *old)
+{
+	const struct nginx_settings *before = old, *now = probe->settings;
+	struct nginx_state *state = probe->state;
+
+	if (!string_list_equal(&before->binaries, &now->binaries) &&
+	    nginx_discovery_configure(&state->discovery, probe) < 0)
+		return false;
+	configure_metrics(probe);
+	return true;
 }
 
 static void nginx_stop(struct probe *probe)
@@ -234,6 +258,7 @@ const struct probe_set nginx_set = {
 	.load = nginx_load,
 	.unload = nginx_unload,
 	.start = nginx_start,
+	.configure = nginx_configure,
 	.stop = nginx_stop,
 	.on_event = nginx_on_event,
 	.tick = nginx_tick,

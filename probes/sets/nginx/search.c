@@ -262,9 +262,12 @@ static void rescan(struct nginx_search *search, struct probe *probe)
 
 	LL_FOREACH_SAFE (search->binaries, binary, next) {
 		binary->runner = 0;
-		if (binary->transient || nginx_binary_changed(binary))
+		/* Whether a file that cannot be probed is taken for nginx depends on the patterns. */
+		if (binary->transient || nginx_binary_changed(binary) ||
+		    (search->patterns_changed && binary->state != NGINX_BINARY_ATTACHED))
 			release(search, probe, binary);
 	}
+	search->patterns_changed = false;
 	for (struct view *view = table_oldest(&search->views); view; view = table_newer(view))
 		view->seen = false;
 	search->crowded = false;

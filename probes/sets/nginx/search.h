@@ -21,6 +21,7 @@ struct nginx_search {
 
 	/* From the main thread. */
 	struct string_list patterns; /* `binaries`, and where its paths lead */
+	bool patterns_changed;
 	struct nginx_reading *read;
 	size_t stuck_readings;
 	bool rescan; /* look at the processes, and not only at `read` */

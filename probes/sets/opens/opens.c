@@ -42,7 +42,8 @@ static bool check_error(const char *name, struct buffer *why)
 
 static const struct setting settings[] = {
 	{ "watch", SETTING_PAIRS, offsetof(struct opens_settings, watches), NULL,
-	  "Counts the opens whose full path matches a pattern, under its name.", .check = check_watch },
+	  "Counts the opens whose full path matches a pattern, under its name.", .check = check_watch,
+	  .live = true },
 	{ 0 },
 };
 
@@ -132,6 +133,28 @@ static int opens_start(struct probe *probe)
 			? "openat and openat2 requests"
 			: "this kernel has no io_uring, or one too old to show its requests (before 5.10.162 or 5.15)");
 	return 0;
+}
+
+static bool has_watch(const struct pair_list *watches, const struct pair *wanted)
+{
+	for (size_t i = 0; i < watches->count; i++)
+		if (strcmp(watches->items[i].name, wanted->name) == 0)
+			return strcmp(watches->items[i].value, wanted->value) == 0;
+	return false;
+}
+
+static bool opens_configure(struct probe *probe, const void *old)
+{
+	const struct pair_list *before = &((const struct opens_settings *)old)->watches;
+	const struct pair_list *now = &((const struct opens_settings *)probe->settings)->watches;
+
+	/* Without a watch, the programs are loaded without the code that reads paths. */
+	if (!before->count || !now->count)
+		return false;
+	for (size_t i = 0; probe->counting && i < before->count; i++)
+		if (!has_watch(now, &before->items[i]))
+			metric_drop(probe->metrics[WATCH_OPENS], "watch", before->items[i].name);
+	return true;
 }
 
 static void opens_unload(struct probe *probe)
@@ -259,6 +282,7 @@ const struct probe_set opens_set = {
 	.load = opens_load,
 	.unload = opens_unload,
 	.start = opens_start,
+	.configure = opens_configure,
 	.on_event = opens_on_event,
 	.tick = opens_tick,
 };
