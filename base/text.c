@@ -112,8 +112,22 @@ static void put_escaped(struct buffer *out, const char *bytes, size_t length, ui
 		buffer_printf(out, "\\x%02x", (unsigned char)bytes[i]);
 }
 
+/* Whether a single backslash before this text, once that is escaped, would read as the start of an escape. */
+static bool continues_escape(const char *text, size_t size)
+{
+	uint32_t c = 0;
+
+	return size &&
+	       (!utf8_decode(text, size, &c) || is_control(c) || (c < 0x80 && strchr("\\nrtx", (int)c)));
+}
+
 void text_put_escaped(struct buffer *out, const char *text, size_t size)
 {
+	for (const char *backslash; size && (backslash = memchr(text, '\\', size)); text = backslash + 1) {
+		put_each(out, text, backslash - text, put_escaped);
+		size -= backslash + 1 - text;
+		buffer_puts(out, continues_escape(backslash + 1, size) ? "\\\\" : "\\");
+	}
 	put_each(out, text, size, put_escaped);
 }
 

@@ -12,7 +12,10 @@ size_t utf8_prefix(const char *text, size_t size, size_t limit);
 /* Valid UTF-8: each byte that is not part of a character becomes U+FFFD. */
 void text_put_utf8(struct buffer *out, const char *text, size_t size);
 
-/* For terminals and logs: control characters and invalid bytes become \n, \x1b and so on; \ is doubled. */
+/*
+ * For terminals and logs: control characters and invalid bytes become \n, \r, \t or \x1b. A backslash is
+ * doubled only before one of \ n r t x, so \.php$ stays as it is, and no two texts come out the same.
+ */
 void text_put_escaped(struct buffer *out, const char *text, size_t size);
 
 /* A JSON string with its quotes. Invalid bytes become U+FFFD. */

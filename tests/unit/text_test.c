@@ -1,3 +1,5 @@
+#include <stdlib.h>
+
 #include "base/address.h"
 #include "base/errno_name.h"
 #include "base/text.h"
@@ -29,6 +31,50 @@ TEST(hostile_text_stays_text)
 	check(text_put_escaped, "\xe2\x80\xae", "\\xe2\\x80\\xae");
 	check(text_put_json, "\"\\\n\x01\xff\xe2\x80\xa8", "\"\\\"\\\\\\n\\u0001\ufffd\\u2028\"");
 	check(text_put_html, "<a b='&\">", "&#60;a b=&#39;&#38;&#34;&#62;");
+}
+
+TEST(a_backslash_is_doubled_only_where_it_would_start_an_escape)
+{
+	check(text_put_escaped, "\\.php$ ^/\\d+\\w\\\xc3\xa9\\", "\\.php$ ^/\\d+\\w\\\xc3\xa9\\");
+	check(text_put_escaped, "\\n\n\\\n\\x1b\\\\.", "\\\\n\\n\\\\\\n\\\\x1b\\\\\\.");
+}
+
+/* Reads escaped text as the manual says to. */
+static void unescape(struct buffer *out, const char *text)
+{
+	static const char letters[] = "\\nrt", meanings[] = "\\\n\r\t";
+
+	while (*text) {
+		const char *letter = text[0] == '\\' && text[1] ? strchr(letters, text[1]) : NULL;
+
+		if (letter) {
+			buffer_putc(out, meanings[letter - letters]);
+			text += 2;
+		} else if (text[0] == '\\' && text[1] == 'x') {
+			buffer_putc(out, (char)strtol((char[]){ text[2], text[3], 0 }, NULL, 16));
+			text += 4;
+		} else {
+			buffer_putc(out, *text++);
+		}
+	}
+}
+
+TEST(every_short_text_can_be_read_back)
+{
+	static const char bytes[] = "\\nrtx1.\n\0\xc2\x85\xa9";
+	const size_t base = sizeof(bytes) - 1;
+	_cleanup_buffer_ struct buffer shown = { 0 }, read = { 0 };
+	char text[5];
+
+	for (size_t number = 0; number < base * base * base * base * base; number++) {
+		for (size_t i = 0, rest = number; i < sizeof(text); i++, rest /= base)
+			text[i] = bytes[rest % base];
+		shown.size = read.size = 0;
+		text_put_escaped(&shown, text, sizeof(text));
+		unescape(&read, buffer_string(&shown));
+		assert_int_equal(read.size, sizeof(text));
+		assert_memory_equal(read.data, text, sizeof(text));
+	}
 }
 
 TEST(durations_and_sizes_have_three_digits)
@@ -83,6 +129,8 @@ int main(void)
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(invalid_utf8_is_replaced),
 		cmocka_unit_test(hostile_text_stays_text),
+		cmocka_unit_test(a_backslash_is_doubled_only_where_it_would_start_an_escape),
+		cmocka_unit_test(every_short_text_can_be_read_back),
 		cmocka_unit_test(durations_and_sizes_have_three_digits),
 		cmocka_unit_test(errno_names_go_both_ways),
 		cmocka_unit_test(addresses),
