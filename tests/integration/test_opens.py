@@ -116,6 +116,41 @@ def test_watches_match_the_full_path(cgroup, stage):
     assert metrics.by(OPENS, "result") == opens.results_of_mix(1000)
 
 
+def test_watches_match_the_file_behind_a_link_by_every_route(cgroup, stage):
+    (stage / "vault").mkdir()
+    (stage / "present").rename(stage / "vault/key")
+    (stage / "door").symlink_to("vault")
+    (stage / "present").symlink_to("door/key")
+    watches = {
+        "link": f"{stage}/present",
+        "file": f"{stage}/vault/*",
+        "both": f"{stage}/*",
+        "way": "*/door/*",
+    }
+    with Daemon(["opens"], cgroup, {f"opens.watch.{name}": glob for name, glob in watches.items()}) as sonde:
+        opens.mix(cgroup, stage, 1000)
+        metrics = sonde.metrics()
+    counted = metrics.by("sonde_file_watch_opens_total", "watch", result="ok")
+    assert counted == {"link": 900, "file": 900, "both": 900}
+
+
+@pytest.mark.parametrize(
+    ("made", "name", "reason"),
+    [(9000, "absent", "map_full"), (6000, "absent" + "/x" * 2000, "unmatched")],
+    ids=["in the kernel", "in user space"],
+)
+def test_a_full_table_of_io_uring_requests_is_counted_and_recovers(cgroup, stage, made, name, reason):
+    with Daemon(["opens"], cgroup, {"opens.watch.all": "*", "opens.ring_size": "32M"}) as sonde:
+        cgroup.run([workload("opener"), "backlog", made, name], cwd=stage)
+        full = sonde.metrics()
+        cgroup.run([workload("opener"), "backlog", 3000, name], cwd=stage)
+        later = sonde.metrics()
+    assert full.lost("opens").keys() == {reason}
+    assert full.total(OPENS, result="ENOENT") + full.lost("opens")[reason] == made
+    assert later.total(OPENS) == full.total(OPENS) + 3000
+    assert later.lost("opens") == full.lost("opens")
+
+
 @pytest.mark.parametrize("made_first", [True, False])
 def test_labels_come_from_the_cgroup_even_after_it_is_gone(cgroup, stage, made_first):
     expected = {

@@ -48,6 +48,7 @@ def test_every_route_has_its_path_flags_and_result(cgroup, stage):
     for number, record in enumerate(records):
         path, error = ("present", None) if number % 10 else ("absent/file", "ENOENT")
         assert (record["path"], record["full_path"], record["error"]) == (path, f"{stage}/{path}", error)
+        assert record["real_path"] == (None if error else f"{stage}/present")
         assert (record["fd"] == -1) == bool(error)
         assert record["flags"] & 0o7777 == (0o1101 if record["syscall"] == "creat" else 0)
     assert records[1]["flag_names"] == "O_WRONLY|O_CREAT|O_TRUNC"
@@ -73,7 +74,7 @@ threading.Thread(target=work).start()
         **{"set": "opens", "pid": pid, "tid": tid, "uid": 1234, "comm": "subject", "thread": "helper"},
         **{"unit": "a.service", "container_id": None, "pod_uid": None, "syscall": "openat", "fd": fd},
         **{"error": None, "path": "/dev/null", "full_path": "/dev/null", "truncated": False},
-        **{"flags": 0, "flag_names": "O_RDONLY"},
+        **{"flags": 0, "flag_names": "O_RDONLY", "real_path": "/dev/null"},
     }
 
 
@@ -117,6 +118,34 @@ def test_paths_are_whole_up_to_path_max(cgroup):
     assert (len(beyond["path"]), beyond["truncated"], beyond["error"]) == (4095, True, "ENAMETOOLONG")
     assert (unreadable["path"], unreadable["full_path"], unreadable["error"]) == (None, None, "EFAULT")
     assert (empty["path"], empty["full_path"]) == ("", None)
+
+
+def test_the_real_path_is_the_one_that_the_kernel_gives(cgroup, stage):
+    script = """
+os.makedirs("a/b"); libc.mount(b"none", b"a/b", b"tmpfs", 0, None); os.mkdir("a/b/c")
+os.symlink("a/b/c", "short"); os.symlink("new", "a/dangling"); os.symlink("/", "a/root")
+held, (pipe, _) = attempt("present"), os.pipe()
+os.makedirs("/".join(["d" * 200] * 19)); os.symlink("/".join(["d" * 200] * 19), "deep")
+for name, flags in [
+    ("short", 0), ("short/..", 0), ("short/../../dangling", os.O_CREAT), ("a/root", 0), ("deep", 0),
+    ("short", os.O_PATH | os.O_NOFOLLOW), (f"/proc/self/fd/{held}", 0), (f"/proc/self/fd/{pipe}", 0),
+]:
+    print(os.readlink(f"/proc/self/fd/{os.open(name, flags)}"))
+"""
+    with (
+        Trace("opens", "--cgroup", cgroup, "--json", "-n", "subject") as trace,
+        Trace("opens", "--cgroup", cgroup, "--json", "/a/new$") as filtered,
+    ):
+        done = cgroup.run(["unshare", "-m", *python(script)], cwd=stage, capture_output=True, text=True)
+    expected = [path if path.startswith("/") else None for path in done.stdout.splitlines()]
+    assert [record["real_path"] for record in trace.records()] == [f"{stage}/present", *expected]
+    assert [record["path"] for record in filtered.records()] == ["short/../../dangling"]
+
+
+def test_a_backslash_is_shown_as_it_is_unless_it_would_read_as_an_escape(cgroup):
+    with Trace("opens", "--cgroup", cgroup, "-n", "subject") as trace:
+        cgroup.run(python(r"attempt(r'/\.php$'); attempt(r'/\n'); attempt('/\n')"))
+    assert [line.split()[-1] for line in trace.output.splitlines()[1:]] == [r"/\.php$", r"/\\n", r"/\n"]
 
 
 def test_full_path_follows_descriptors_mounts_and_roots(cgroup, stage):
@@ -207,7 +236,7 @@ def test_hostile_names_stay_text(cgroup):
         (record,) = traced(cgroup, script)
     header, row = table.output.splitlines()
     assert header.split()[0] == "TIME"
-    assert row.split()[2:] == [r"subject\x1b[2J", "-1", "ENOENT", r'/a\n\x1b]0;b\x07\xff\\"\xc2\x9b']
+    assert row.split()[2:] == [r"subject\x1b[2J", "-1", "ENOENT", r"/a\n\x1b]0;b\x07\xff\"\xc2\x9b"]
     assert record["path"] == '/a\n\x1b]0;b\x07\ufffd\\"\x9b'
 
 

@@ -13,6 +13,7 @@ static void check_path(const char *name, const char *directory, size_t directory
 	memcpy(event.text, name, event.header.name_size);
 	if (directory) {
 		event.header.marks = OPENS_RELATIVE | OPENS_DIRECTORY_WHOLE;
+		event.directory_size = directory_size;
 		memcpy(event.text + event.header.name_size, directory, directory_size);
 	}
 	assert_true(

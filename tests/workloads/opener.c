@@ -2,11 +2,14 @@
  * Makes a known number of opens, in a directory that has the file "present". It is linked statically, so it
  * opens nothing else.
  *
- *   opener mix N        N opens, by each route in turn; every tenth fails with ENOENT
- *   opener names N FROM one open under each of N process names; every fifth fails, and every third name is
- * not UTF-8 opener untouched F  opens the name that the file F holds, straight from a mapping of it opener
- * uring        io_uring's odd cases: see odd_requests() opener bursts       for each line "open N" or "other
- * N" on stdin, makes N calls and prints the CPU time of one
+ *   opener mix N           N opens, by each route in turn; every tenth fails with ENOENT
+ *   opener names N FROM    one open under each of N process names; every fifth fails, and every third name
+ *                          is not UTF-8
+ *   opener untouched F     opens the name that the file F holds, straight from a mapping of it
+ *   opener uring           io_uring's odd cases: see odd_requests()
+ *   opener backlog N NAME  N io_uring opens of a name that is absent, all in flight at once
+ *   opener bursts          for each line "open N" or "other N" on stdin, makes N calls and prints the CPU
+ *                          time of one
  */
 #include <err.h>
 #include <errno.h>
@@ -162,6 +165,25 @@ static void odd_requests(struct opener *opener)
 			errx(1, "an open failed");
 }
 
+/* The requests are one chain, so none runs before the last has been submitted. */
+static void open_backlog(struct opener *opener, long count, const char *name)
+{
+	io_uring_queue_exit(&opener->ring);
+	if (io_uring_queue_init(count, &opener->ring, 0) < 0)
+		errx(1, "no io_uring of that size");
+	for (long i = 0; i < count; i++) {
+		struct io_uring_sqe *request = next_request(opener);
+
+		io_uring_prep_openat(request, AT_FDCWD, name, O_RDONLY, 0);
+		request->flags |= i + 1 < count ? IOSQE_IO_HARDLINK : 0;
+		request->user_data = ++opener->requests;
+	}
+	io_uring_submit(&opener->ring);
+	for (long i = 0; i < count; i++)
+		if (reap(opener) != -ENOENT)
+			errx(1, "an open did not fail with ENOENT");
+}
+
 static double cpu_ns(void)
 {
 	struct timespec now;
@@ -209,6 +231,8 @@ int main(int argc, char **argv)
 		open_untouched(argv[2]);
 	else if (strcmp(mode, "uring") == 0)
 		odd_requests(&opener);
+	else if (strcmp(mode, "backlog") == 0 && argc == 4)
+		open_backlog(&opener, count, argv[3]);
 	else if (strcmp(mode, "bursts") == 0)
 		run_bursts();
 	else

@@ -29,12 +29,27 @@ bool opens_full_path(const struct opens_event *event, size_t size, struct buffer
 	if (!name || !*name)
 		return false;
 	if (event->header.marks & OPENS_RELATIVE) {
-		if (!(event->header.marks & OPENS_DIRECTORY_WHOLE))
+		if (!(event->header.marks & OPENS_DIRECTORY_WHOLE) ||
+		    size < OPENS_TEXT_OFFSET + name_size + event->directory_size)
 			return false;
-		path_put_names(path, name + name_size, size - OPENS_TEXT_OFFSET - name_size, true);
+		path_put_names(path, name + name_size, event->directory_size, true);
 	}
 	path_extend(path, name, name_size - 1);
 	return !path->failed;
+}
+
+void opens_real_path(const struct opens_event *event, size_t size, struct buffer *path)
+{
+	size_t at;
+
+	path->size = 0;
+	if (size < OPENS_TEXT_OFFSET)
+		return;
+	at = event->header.name_size + event->directory_size;
+	if (size >= OPENS_TEXT_OFFSET + at)
+		path_put_names(path, event->text + at, size - OPENS_TEXT_OFFSET - at, true);
+	if (path->failed)
+		buffer_free(path);
 }
 
 void opens_put_flags(struct buffer *out, uint64_t flags)

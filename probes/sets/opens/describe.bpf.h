@@ -1,4 +1,4 @@
-/* Puts an open's name, and the directory that it is relative to, into an event. */
+/* Puts an open's name, the directory that it is relative to, and the file that it led to, into an event. */
 #pragma once
 
 #include "probes/bpf/path.bpf.h"
@@ -21,6 +21,7 @@ const volatile bool has_watches;
 struct workspace {
 	struct opens_event event;
 	struct path_walk walk;
+	__u32 walk_at; /* where in the event's text it writes */
 };
 
 SONDE_SCRATCH(opens_scratch, struct workspace, 3)
@@ -33,14 +34,22 @@ __noinline int opens_walk_round(int slot)
 
 	if (!space)
 		return 0;
-	start = space->event.header.name_size;
+	start = space->walk_at;
 	barrier_var(start);
-	if (start > OPENS_PATH_MAX)
+	if (start > sizeof(space->event.text) - OPENS_PATH_MAX - PATH_NAME_SIZE)
 		return 0;
 	for (int i = 0; i < STEPS_PER_ROUND; i++)
 		if (!path_walk_step(&space->walk, space->event.text + start, OPENS_PATH_MAX))
 			return 0;
 	return 1;
+}
+
+/* Takes a walk that has been started to its end. It too is global, for the verifier's sake. */
+__noinline int opens_walk(int slot)
+{
+	for (int i = 0; i < ROUNDS_MAX && opens_walk_round(slot); i++)
+		;
+	return 0;
 }
 
 static __always_inline void add_directory(struct workspace *space, int slot, int fd)
@@ -60,10 +69,31 @@ static __always_inline void add_directory(struct workspace *space, int slot, int
 		path_walk_start(&space->walk, BPF_CORE_READ(file, f_path.dentry),
 				BPF_CORE_READ(file, f_path.mnt));
 	}
-	for (int i = 0; i < ROUNDS_MAX && opens_walk_round(slot); i++)
-		;
+	space->walk_at = header->name_size;
+	opens_walk(slot);
+	space->event.directory_size = space->walk.size;
 	if (space->walk.whole)
 		header->marks |= OPENS_DIRECTORY_WHOLE;
+}
+
+/* Returns the size that it added. */
+static __always_inline __u32 add_real_path(struct workspace *space, int slot, int fd)
+{
+	struct file *file = current_file(fd);
+	struct mount *top;
+
+	if (!file)
+		return 0;
+	path_walk_start(&space->walk, BPF_CORE_READ(file, f_path.dentry), BPF_CORE_READ(file, f_path.mnt));
+	space->walk_at = space->event.header.name_size + space->event.directory_size;
+	opens_walk(slot);
+	/* A pipe or a memfd, opened through /proc, is its own parent and is in no tree. */
+	top = space->walk.mount;
+	if (!space->walk.whole || (space->walk.dentry != space->walk.root &&
+				   space->walk.dentry != BPF_CORE_READ(top, mnt.mnt_root)))
+		return 0;
+	space->event.header.marks |= OPENS_REAL_PATH;
+	return space->walk.size;
 }
 
 /*
@@ -79,7 +109,7 @@ __noinline int opens_submit_named(int slot, int length, int directory_fd, __u64 
 	if (!space)
 		return 0;
 	event = &space->event;
-	space->walk.size = 0;
+	event->directory_size = 0;
 	if (length > OPENS_PATH_MAX) {
 		length = OPENS_PATH_MAX;
 		event->text[OPENS_PATH_MAX - 1] = '\0';
@@ -88,7 +118,9 @@ __noinline int opens_submit_named(int slot, int length, int directory_fd, __u64 
 	event->header.name_size = length > 0 ? length : 0;
 	if (length > 1 && (event->text[0] != '/' || (resolve & RESOLVE_IN_ROOT)))
 		add_directory(space, slot, directory_fd);
-	size = OPENS_TEXT_OFFSET + event->header.name_size + space->walk.size;
+	size = OPENS_TEXT_OFFSET + event->header.name_size + event->directory_size;
+	if (event->header.result >= 0 && !(event->header.marks & OPENS_REQUEST_STARTS))
+		size += add_real_path(space, slot, event->header.result);
 	barrier_var(size);
 	if (size > sizeof(*event))
 		size = sizeof(*event);

@@ -20,8 +20,9 @@ enum opens_mark {
 	OPENS_RELATIVE = 2,	    /* it is to be resolved against a directory */
 	OPENS_DIRECTORY_WHOLE = 4,  /* and all of that directory's path follows the name */
 	OPENS_REQUEST_STARTS = 8,   /* io_uring: all but the result */
-	OPENS_REQUEST_ENDS = 16,    /* io_uring: a struct opens_completion */
+	OPENS_REQUEST_ENDS = 16,    /* io_uring: a struct opens_completion, or an event with no name */
 	OPENS_REGISTERED_FILE = 32, /* io_uring: the file gets no descriptor */
+	OPENS_REAL_PATH = 64,	    /* the path of the file that was opened ends the text */
 };
 
 struct opens_header {
@@ -38,13 +39,20 @@ struct opens_request {
 	__u64 user_data;
 };
 
+/* What the kernel keeps of a request in flight. */
+struct opens_flight {
+	__u64 started_ns;
+	__u64 files; /* the address of the table that gets its descriptor; 0 if its real path is not wanted */
+};
+
 struct opens_event {
 	struct opens_header header;
 	struct task_id task;
 	__u64 flags;
 	struct opens_request request;
-	/* The name, then the directory as path.bpf.h writes it. */
-	char text[2 * OPENS_PATH_MAX + 256];
+	__u16 directory_size;
+	/* The name; then the directory, and the file that was opened, as path.bpf.h writes them. */
+	char text[3 * OPENS_PATH_MAX + 512];
 };
 
 /* An open that is only to be counted stops after the PID. */

@@ -62,7 +62,7 @@ struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
 	__uint(max_entries, OPENS_PENDING_MAX);
 	__type(key, struct opens_request);
-	__type(value, __u8);
+	__type(value, struct opens_flight);
 } opens_pending SEC(".maps");
 
 static __always_inline bool is_open(struct io_kiocb *request)
@@ -87,6 +87,14 @@ static __always_inline const char *name_of(void *request)
 	return name;
 }
 
+/* Whether the file goes into one of the ring's slots, and gets no descriptor. */
+static __always_inline bool is_registered(struct io_kiocb *request)
+{
+	struct io_open *open = (struct io_open *)request;
+
+	return bpf_core_field_exists(open->file_slot) && BPF_CORE_READ(open, file_slot);
+}
+
 /* A request that failed while it was being prepared has only its submission entry, if that. */
 static __always_inline bool submit_start(struct workspace *space, int slot, struct io_kiocb *request,
 					 const void *entry)
@@ -106,7 +114,7 @@ static __always_inline bool submit_start(struct workspace *space, int slot, stru
 		return opens_submit_named(slot, length, submission.fd, 0);
 	}
 	event->flags = BPF_CORE_READ(open, how.flags);
-	if (bpf_core_field_exists(open->file_slot) && BPF_CORE_READ(open, file_slot))
+	if (is_registered(request))
 		event->header.marks |= OPENS_REGISTERED_FILE;
 	length = bpf_probe_read_kernel_str(event->text, OPENS_PATH_MAX + 1, name_of(request));
 	return opens_submit_named(slot, length, BPF_CORE_READ(open, dfd), BPF_CORE_READ(open, how.resolve));
@@ -116,7 +124,7 @@ static __always_inline void track(struct workspace *space, int slot, struct io_k
 				  const void *entry)
 {
 	struct opens_event *event = &space->event;
-	__u8 present = 1;
+	struct opens_flight flight = { .started_ns = bpf_ktime_get_ns() };
 	long r;
 
 	/* If it succeeds there is no completion, and nothing to tell us so. */
@@ -124,10 +132,14 @@ static __always_inline void track(struct workspace *space, int slot, struct io_k
 		sonde_lose(LOSS_UNMATCHED);
 		return;
 	}
-	r = bpf_map_update_elem(&opens_pending, &event->request, &present, BPF_NOEXIST);
+	if ((has_watches || sonde.recording) && !is_registered(request))
+		flight.files = (__u64)BPF_CORE_READ(current_task(), files);
+	r = bpf_map_update_elem(&opens_pending, &event->request, &flight, BPF_NOEXIST);
 	if (r == -EEXIST) {
 		sonde_lose(LOSS_UNMATCHED);
-	} else if (r != 0) {
+		r = bpf_map_update_elem(&opens_pending, &event->request, &flight, BPF_ANY);
+	}
+	if (r != 0) {
 		sonde_lose(LOSS_MAP_FULL);
 		return;
 	}
@@ -157,15 +169,38 @@ static __always_inline int on_start(struct io_kiocb *request, const void *entry,
 	return 0;
 }
 
+/* Returns false if there was no room to try. */
+static __always_inline bool submit_end_with_path(const struct opens_completion *completion)
+{
+	int slot = opens_scratch_claim();
+	struct workspace *space = opens_scratch_at(slot);
+
+	if (!space)
+		return false;
+	space->event.header = completion->header;
+	space->event.request = completion->request;
+	opens_submit_named(slot, 0, 0, 0);
+	opens_scratch_release(slot);
+	return true;
+}
+
 static __always_inline int on_end(__u64 address, __u64 user_data, int result)
 {
 	struct opens_completion event = {
 		.header = { .result = result, .route = OPENS_IO_URING, .marks = OPENS_REQUEST_ENDS },
 		.request = { address, user_data },
 	};
+	const struct opens_flight *flight = bpf_map_lookup_elem(&opens_pending, &event.request);
+	__u64 files;
 
-	if (!bpf_map_lookup_elem(&opens_pending, &event.request) ||
-	    bpf_map_delete_elem(&opens_pending, &event.request))
+	if (!flight)
+		return 0;
+	files = flight->files;
+	if (bpf_map_delete_elem(&opens_pending, &event.request))
+		return 0;
+	/* The thread that completes a request is nearly always one that shares the descriptors. */
+	if ((has_watches || sonde.recording) && result >= 0 && files &&
+	    files == (__u64)BPF_CORE_READ(current_task(), files) && submit_end_with_path(&event))
 		return 0;
 	event.header.time_ns = bpf_ktime_get_ns();
 	sonde_submit(&event, sizeof(event));

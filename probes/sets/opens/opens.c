@@ -22,6 +22,7 @@ struct opens {
 	bool errors_wanted[ERRNO_MAX + 1];
 	struct table requests;
 	struct buffer path, flags;
+	struct buffer real_path; /* of the open that is being reported */
 };
 
 static bool check_watch(const char *pattern, struct buffer *why)
@@ -42,7 +43,7 @@ static bool check_error(const char *name, struct buffer *why)
 
 static const struct setting settings[] = {
 	{ "watch", SETTING_PAIRS, offsetof(struct opens_settings, watches), NULL,
-	  "Counts the opens whose full path matches a pattern, under its name.", .check = check_watch,
+	  "Counts the opens whose full or real path matches a pattern, under its name.", .check = check_watch,
 	  .live = true },
 	{ 0 },
 };
@@ -71,9 +72,8 @@ static const struct metric_spec metrics[] = {
 };
 
 static const struct field fields[] = {
-	{ "syscall" },	    { "fd", "FD", 4 }, { "error", "ERR", -7 },
-	{ "path", "PATH" }, { "full_path" },   { "flags" },
-	{ "flag_names" },   { "truncated" },   { 0 },
+	{ "syscall" }, { "fd", "FD", 4 }, { "error", "ERR", -7 }, { "path", "PATH" }, { "full_path" },
+	{ "flags" },   { "flag_names" },  { "truncated" },	  { "real_path" },    { 0 },
 };
 
 /* Chooses by the number of each tracepoint's arguments. Returns false if they do not show the request. */
@@ -96,6 +96,26 @@ static bool choose_io_uring_programs(struct probe *probe, struct opens_bpf *skel
 	return usable;
 }
 
+/*
+ * Gives up on a request that has waited too long, or for which there is no room. If the kernel no longer has
+ * it, or has a later one at the same address, its end counts as the loss.
+ */
+static void on_request_exit(void *user, void *entry, enum table_exit why)
+{
+	const struct opens_event *event = ((struct request *)entry)->event;
+	struct probe *probe = user;
+	const struct opens *opens = probe->state;
+	struct opens_flight flight;
+	int pending;
+
+	if (why != TABLE_EVICTED)
+		return;
+	pending = bpf_map__fd(opens->skeleton->maps.opens_pending);
+	if (bpf_map_lookup_elem(pending, &event->request, &flight) == 0 &&
+	    flight.started_ns <= event->header.time_ns && bpf_map_delete_elem(pending, &event->request) == 0)
+		probe_count_lost(probe, LOSS_UNMATCHED, 1);
+}
+
 static int opens_load(struct probe *probe)
 {
 	static const unsigned syscalls[] = {
@@ -109,7 +129,10 @@ static int opens_load(struct probe *probe)
 	for (size_t i = 0; i < config->errors.count; i++)
 		opens->errors_wanted[errno_from_name(config->errors.items[i])] = true;
 	probe->filter.failures_only |= config->errors.count > 0;
-	opens->requests.max_entries = REQUESTS_MAX;
+	opens->requests = (struct table){ .max_entries = REQUESTS_MAX,
+					  .max_bytes = REQUESTS_BYTES_MAX,
+					  .on_exit = on_request_exit,
+					  .user = probe };
 	opens->skeleton = opens_bpf__open_opts(probe_open_options(probe));
 	if (!opens->skeleton)
 		return probe_fail(probe, errno, "cannot open the BPF object: %m");
@@ -164,7 +187,16 @@ static void opens_unload(struct probe *probe)
 	opens_bpf__destroy(opens->skeleton);
 	table_clear(&opens->requests);
 	buffer_free(&opens->path);
+	buffer_free(&opens->real_path);
 	buffer_free(&opens->flags);
+}
+
+/* NULL unless the real path is known, and is not the full path over again. */
+static const char *other_path(struct opens *opens, bool has_full_path)
+{
+	const char *real = buffer_string(&opens->real_path);
+
+	return *real && !(has_full_path && strcmp(real, buffer_string(&opens->path)) == 0) ? real : NULL;
 }
 
 static void count(struct probe *probe, const struct opens_event *event, size_t size)
@@ -173,13 +205,17 @@ static void count(struct probe *probe, const struct opens_event *event, size_t s
 	const char *labels[] = { event->task.comm,
 				 event->header.result < 0 ? errno_name(event->header.result) : "ok", NULL };
 	struct opens *opens = probe->state;
+	const char *full, *real;
 
 	series_add(probe_series(probe, OPENS, &event->task, labels), 1);
-	if (watches->count == 0 || !opens_full_path(event, size, &opens->path))
+	if (watches->count == 0)
 		return;
+	full = opens_full_path(event, size, &opens->path) ? buffer_string(&opens->path) : NULL;
+	real = other_path(opens, full);
 	for (const struct pair *watch = watches->items; watch < watches->items + watches->count; watch++) {
 		labels[2] = watch->name;
-		if (opens_watch_matches(watch->value, buffer_string(&opens->path)))
+		if ((full && opens_watch_matches(watch->value, full)) ||
+		    (real && opens_watch_matches(watch->value, real)))
 			series_add(probe_series(probe, WATCH_OPENS, &event->task, labels), 1);
 	}
 }
@@ -212,7 +248,11 @@ static void offer(struct probe *probe, const struct opens_event *event, size_t s
 		UINT_VALUE(event->flags),
 		text_value(buffer_string(&opens->flags)),
 		BOOL_VALUE((header->marks & OPENS_TRUNCATED) != 0),
+		text_value(buffer_string(&opens->real_path)),
 	};
+	if (other_path(opens, record.other_subject.type != VALUE_NULL) &&
+	    !probe_record_wanted(probe, &record))
+		record.other_subject = BYTES_VALUE(opens->real_path.data, opens->real_path.size);
 	probe_offer(probe, &record);
 }
 
@@ -224,10 +264,13 @@ static void report(struct probe *probe, const struct opens_event *event, size_t 
 		offer(probe, event, size);
 }
 
-static bool complete_request(struct probe *probe, const struct opens_completion *completion)
+static bool complete_request(struct probe *probe, const void *event, size_t size)
 {
+	const struct opens_completion *completion = event;
+	const struct opens_event *with_path = event;
 	struct opens *opens = probe->state;
-	struct request *request = requests_find(&opens->requests, &completion->request);
+	struct request *request = requests_find(
+		&opens->requests, size < OPENS_TEXT_OFFSET ? &completion->request : &with_path->request);
 
 	if (!request) {
 		probe_count_lost(probe, LOSS_UNMATCHED, 1);
@@ -245,8 +288,11 @@ static bool opens_on_event(struct probe *probe, const void *event, size_t size)
 	const struct opens_header *header = event;
 	struct opens *opens = probe->state;
 
+	opens->real_path.size = 0;
+	if (header->marks & OPENS_REAL_PATH)
+		opens_real_path(event, size, &opens->real_path);
 	if (header->marks & OPENS_REQUEST_ENDS)
-		return complete_request(probe, event);
+		return complete_request(probe, event, size);
 	if (header->marks & OPENS_REQUEST_STARTS) {
 		requests_add(&opens->requests, event, size);
 		return false;
@@ -255,17 +301,13 @@ static bool opens_on_event(struct probe *probe, const void *event, size_t size)
 	return true;
 }
 
-/* If the kernel no longer has a stale request, its end was counted as lost already. */
 static void opens_tick(struct probe *probe, uint64_t now_ns)
 {
 	struct opens *opens = probe->state;
 	uint64_t stale_ns = now_ns - MIN(now_ns, REQUEST_SECONDS_MAX * NS_PER_S);
 
-	for (struct request *request; (request = requests_older(&opens->requests, stale_ns));
-	     table_remove(&opens->requests, request))
-		if (bpf_map_delete_elem(bpf_map__fd(opens->skeleton->maps.opens_pending),
-					&request->event->request) == 0)
-			probe_count_lost(probe, LOSS_UNMATCHED, 1);
+	while (requests_older(&opens->requests, stale_ns))
+		table_evict(&opens->requests);
 }
 
 const struct probe_set opens_set = {

@@ -9,6 +9,7 @@
 
 /* More than the kernel's table, since ends that were lost leave their starts here for a while. */
 #define REQUESTS_MAX (2 * OPENS_PENDING_MAX)
+#define REQUESTS_BYTES_MAX (16 << 20)
 /* A request whose completion queue overflowed is never seen to end. */
 #define REQUEST_SECONDS_MAX 10
 

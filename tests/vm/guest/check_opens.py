@@ -31,9 +31,9 @@ def test_counts_paths_and_units(cgroup, stage):
     assert 700 - counted.total() <= skips(metrics) - skips(before)
     assert 0 <= 700 - len(records) <= sum(map(int, re.findall(r"opens skipped (\d+)", trace.log)))
     assert {record["syscall"] for record in records} == {"open", "creat", "openat", "openat2", "io_uring"}
-    assert {(record["full_path"], record["error"]) for record in records} == {
-        (f"{stage}/present", None),
-        (f"{stage}/absent/file", "ENOENT"),
+    assert {(record["full_path"], record["real_path"], record["error"]) for record in records} == {
+        (f"{stage}/present", f"{stage}/present", None),
+        (f"{stage}/absent/file", None, "ENOENT"),
     }
 
 
