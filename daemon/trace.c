@@ -4,6 +4,7 @@
 
 #include "base/cleanup.h"
 #include "base/clock.h"
+#include "base/suggest.h"
 #include "daemon/arguments.h"
 #include "daemon/commands.h"
 #include "daemon/loop.h"
@@ -89,6 +90,49 @@ static size_t list_running(const struct trace *trace, struct buffer *names)
 	return chosen;
 }
 
+/* A search for what --unit or --container names. */
+struct search {
+	struct suggestion suggestion;
+	bool for_unit, found;
+};
+
+static void try_name(void *user, const struct cgroup_name *name)
+{
+	struct search *search = user;
+	const char *wanted = search->suggestion.given;
+	const char *text = search->for_unit ? name->unit : name->container_id;
+
+	search->found |= search->for_unit ? unit_matches(wanted, text) : container_matches(wanted, text);
+	if (*text)
+		suggest_offer(&search->suggestion, text);
+}
+
+/* It may be about to start, so the trace goes on. */
+static void warn_if_absent(const struct trace *trace, const char *wanted, bool is_unit)
+{
+	_cleanup_buffer_ struct buffer message = { 0 }, whole = { 0 };
+	struct search search = { { .given = wanted }, .for_unit = is_unit };
+
+	if (!wanted)
+		return;
+	probes_visit_names(trace->probes, try_name, &search);
+	if (search.found)
+		return;
+	if (is_unit && !search.suggestion.best) {
+		buffer_printf(&whole, "%s.service", wanted);
+		search.suggestion.given = buffer_string(&whole);
+		probes_visit_names(trace->probes, try_name, &search);
+	}
+	buffer_printf(&message, "no %s \"%s\" is running, so nothing will show until it starts",
+		      is_unit ? "unit" : "container", wanted);
+	if (search.suggestion.best)
+		buffer_printf(&message, "; did you mean \"%s\"?", search.suggestion.best);
+	else if (!is_unit)
+		buffer_puts(&message,
+			    "; Docker's, Podman's and Kubernetes' go by their ids, not their names");
+	log_warning("%s", buffer_string(&message));
+}
+
 static int begin(struct trace *trace)
 {
 	_cleanup_buffer_ struct buffer names = { 0 };
@@ -113,6 +157,8 @@ static int begin(struct trace *trace)
 	}
 	/* This fails for a file, which never keeps a writer waiting. */
 	sd_event_add_io(trace->loop, &trace->writable, STDOUT_FILENO, EPOLLOUT, on_writable, trace);
+	warn_if_absent(trace, trace->arguments.options.filter.unit, true);
+	warn_if_absent(trace, trace->arguments.options.filter.container, false);
 	tracer_start(&trace->tracer, !trace->drawing);
 	log_info("Tracing %s. Ctrl-C stops.", buffer_string(&names));
 	flush(trace);

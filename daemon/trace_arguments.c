@@ -55,7 +55,7 @@ static const char help[] =
 	"  --slower DURATION      Only what took at least this long: 500us, 10ms, 1s.\n"
 	"  --cgroup DIR           Only this cgroup v2 directory and what is below it.\n"
 	"  --unit NAME            Only this systemd unit.\n"
-	"  --container ID         Only this container.\n"
+	"  --container ID         Only this container, by its container_id.\n"
 	"  -t, -T, --time         Add a time column.\n"
 	"  --json                 Print one JSON object a line.\n"
 	"  --histogram            Draw a live latency histogram in place of the events.\n"
@@ -223,10 +223,6 @@ static int take_option(struct parser *parser, int option, const char *name, cons
 		options->filter.unit = value;
 		break;
 	case OPTION_CONTAINER:
-		if (value[strspn(value, "0123456789abcdefABCDEF")])
-			return refuse(
-				"bad value \"%s\" for --container: expected the container's hexadecimal id, not its name",
-				value);
 		options->filter.container = value;
 		break;
 	case OPTION_JSON:

@@ -18,7 +18,8 @@
 #include "exporters/record.h"
 #include "probes/event.h"
 
-#define PROBE_TARGETS_MAX 256
+/* More than any set's own limits let it have. One beyond it is counted as lost. */
+#define PROBE_TARGETS_MAX 512
 
 /* The first labels of a metric that says who did it. probe_series() fills them in. */
 #define WHO_LABELS                                                                                           \

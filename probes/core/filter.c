@@ -2,6 +2,8 @@
 
 #include "base/cleanup.h"
 
+#define ID_DIGITS 12
+
 static bool task_matches(const struct task_filter *filter, const struct task_id *task)
 {
 	if (!task)
@@ -12,16 +14,27 @@ static bool task_matches(const struct task_filter *filter, const struct task_id 
 		memmem(task->thread, strnlen(task->thread, COMM_SIZE), filter->name, filter->name_size));
 }
 
-/* "cron" stands for cron.service, and a container's id may be shorter or longer than our 12 digits. */
+bool unit_matches(const char *wanted, const char *unit)
+{
+	size_t length = strlen(wanted);
+
+	return !length || (strncmp(unit, wanted, length) == 0 &&
+			   (!unit[length] || strcmp(unit + length, ".service") == 0));
+}
+
+bool container_matches(const char *wanted, const char *id)
+{
+	size_t length = strlen(wanted);
+
+	if (strlen(id) == ID_DIGITS && strspn(id, "0123456789abcdef") == ID_DIGITS)
+		return strncasecmp(id, wanted, MIN(length, ID_DIGITS)) == 0;
+	return *id && (!length || strcmp(id, wanted) == 0);
+}
+
 static bool cgroup_matches(const struct record_filter *filter, const struct cgroup_name *name)
 {
-	size_t unit = filter->unit ? strlen(filter->unit) : 0, id = strlen(name->container_id);
-
-	if (unit && (strncmp(name->unit, filter->unit, unit) != 0 ||
-		     (name->unit[unit] && strcmp(name->unit + unit, ".service") != 0)))
-		return false;
-	return !filter->container || (id && strncasecmp(name->container_id, filter->container,
-							MIN(id, strlen(filter->container))) == 0);
+	return (!filter->unit || unit_matches(filter->unit, name->unit)) &&
+	       (!filter->container || container_matches(filter->container, name->container_id));
 }
 
 static bool subject_matches(const regex_t *pattern, const struct value *subject)

@@ -11,5 +11,10 @@ struct record_filter {
 	const regex_t *pattern, *caseless_pattern; /* both or neither */
 };
 
+/* "cron" stands for cron.service. */
+bool unit_matches(const char *wanted, const char *unit);
+/* An id may be given with fewer digits than sonde's 12, or more. A name must be whole. */
+bool container_matches(const char *wanted, const char *id);
+
 bool record_filter_passes(const struct record_filter *filter, const struct probe_set *set,
 			  const struct record *record, const struct cgroup_name *name);

@@ -82,6 +82,8 @@ uint64_t probe_lost(struct probe *probe, enum loss_reason reason)
 		if (service && service->slot->service->shares_losses)
 			total += probe_lost(&service->probe, reason) -
 				 instance->services[i].lost_before[reason];
+		else if (service && service->slot->service->shares_map_full && reason == LOSS_MAP_FULL)
+			total += probe_lost(&service->probe, reason);
 	}
 	return instance->lost[reason] = MAX(instance->lost[reason], total);
 }
@@ -197,6 +199,8 @@ void probe_set_target(struct probe *probe, const char *name, bool attached, cons
 	if (copy && text && instance->target_count < PROBE_TARGETS_MAX)
 		instance->targets[instance->target_count++] =
 			(struct target){ TAKE_PTR(copy), TAKE_PTR(text), attached };
+	else
+		probe_count_lost(probe, LOSS_MAP_FULL, 1);
 }
 
 void probes_status(const struct probes *probes, size_t set, struct set_status *status)

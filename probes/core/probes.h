@@ -83,6 +83,10 @@ void probes_collect(struct probes *probes);
 
 void probes_status(const struct probes *probes, size_t set, struct set_status *status);
 
+/* Calls `visit` with the name of each cgroup in the scope. */
+void probes_visit_names(struct probes *probes, void (*visit)(void *user, const struct cgroup_name *name),
+			void *user);
+
 /* Has the sets that have a view of their own draw it. */
 void probes_draw(struct probes *probes, struct buffer *out);
 bool probes_have_view(const struct probes *probes);

@@ -17,6 +17,15 @@ const struct cgroup_name *probe_cgroup_name(struct probe *probe, uint64_t cgroup
 	return name ? name : &nameless;
 }
 
+void probes_visit_names(struct probes *probes, void (*visit)(void *user, const struct cgroup_name *name),
+			void *user)
+{
+	const struct slot *slot = probes->names;
+
+	if (slot && slot->current && slot->current->state == SET_RUNNING)
+		slot->service->visit_names(&slot->current->probe, visit, user);
+}
+
 void service_forget_series(struct probe *service)
 {
 	if (service->counting)

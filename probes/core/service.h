@@ -19,6 +19,8 @@ struct probe_service {
 	/* What the user loses if it cannot start. If this is NULL, the sets that use it fail too. */
 	const char *loss_without;
 	bool shares_losses; /* its losses count as those of each set that uses it */
+	/* Only its `map_full` does, and from its own start: what it had no room for, later sets lack too. */
+	bool shares_map_full;
 
 	/* A reload has replaced `probe->settings`. */
 	void (*configure)(struct probe *probe);
@@ -26,6 +28,9 @@ struct probe_service {
 	void (*on_new_scope)(struct probe *probe);
 	/* For the one service that names cgroups. NULL if the id is not known. */
 	const struct cgroup_name *(*name_cgroup)(struct probe *probe, uint64_t id);
+	/* For that service too: calls `visit` with each name that it holds. */
+	void (*visit_names)(struct probe *probe, void (*visit)(void *user, const struct cgroup_name *name),
+			    void *user);
 };
 
 /* From the service's `load`: the objects that its sets load get this map in place of theirs of that name. */

@@ -29,6 +29,70 @@ static bool parse_container(const char *part, struct cgroup_name_text *name)
 	return true;
 }
 
+/* Whether `part` is the prefix, a name and the suffix. If so, that is the container's name. */
+static bool parse_named(const char *part, const char *prefix, const char *suffix,
+			struct cgroup_name_text *name)
+{
+	size_t length = strlen(part), around = strlen(prefix) + strlen(suffix);
+
+	if (length <= around || strncmp(part, prefix, strlen(prefix)) != 0 ||
+	    strcmp(part + length - strlen(suffix), suffix) != 0)
+		return false;
+	snprintf(name->container_id, sizeof(name->container_id), "%.*s", (int)(length - around),
+		 part + strlen(prefix));
+	return true;
+}
+
+/* lxc.payload.NAME, as Incus and LXD have it too; lxc.payload/NAME before LXC 4, and lxc/NAME on Proxmox. */
+static bool parse_lxc(const char *parent, const char *part, struct cgroup_name_text *name)
+{
+	bool below = strcmp(parent, "lxc") == 0 || strcmp(parent, "lxc.payload") == 0;
+
+	return parse_named(part, below ? "" : "lxc.payload.", "", name);
+}
+
+/* In a unit's name, systemd writes "-" as \x2d. */
+static void unescape_dashes(char *text)
+{
+	for (char *at = text; (at = strstr(at, "\\x2d")); at++) {
+		*at = '-';
+		memmove(at + 1, at + 4, strlen(at + 4) + 1);
+	}
+}
+
+/*
+ * systemd-nspawn has a container in machine-NAME.scope, in systemd-nspawn@NAME.service, or when it is not
+ * registered in NAME.scope/payload. Its own process is in "supervisor". libvirt's virtual machines have such
+ * scopes too.
+ */
+static bool parse_machine(const char *parent, const char *part, const char *rest,
+			  struct cgroup_name_text *name)
+{
+	if (strcmp(rest, "supervisor") == 0 || strncmp(part, "machine-qemu\\x2d", 16) == 0)
+		return false;
+	if (!parse_named(part, "machine-", ".scope", name) &&
+	    !parse_named(part, "systemd-nspawn@", ".service", name) &&
+	    !(strcmp(parent, "machine.slice") == 0 && strncmp(rest, "payload", 7) == 0 &&
+	      parse_named(part, "", ".scope", name)))
+		return false;
+	unescape_dashes(name->container_id);
+	return true;
+}
+
+/* ALLOCATION.TASK.scope. Nomad's own commands show 8 digits of the allocation's UUID. */
+static bool parse_nomad_task(const char *part, struct cgroup_name_text *name)
+{
+	char *id = name->container_id;
+
+	if (strspn(part, HEX "-") != UUID_LENGTH || part[UUID_LENGTH] != '.' || part[8] != '-' ||
+	    strcmp(part + UUID_LENGTH, ".scope") == 0)
+		return false;
+	if (!parse_named(part, "", ".scope", name))
+		parse_named(part, "", "", name);
+	memmove(id + 8, id + UUID_LENGTH, strlen(id + UUID_LENGTH) + 1);
+	return true;
+}
+
 /* podUID, or kubepods-burstable-podUID.slice with "_" for "-". A static pod has a hash for its UID. */
 static void parse_pod(const char *part, struct cgroup_name_text *name)
 {
@@ -86,6 +150,9 @@ static void parse_unit(const char *part, struct cgroup_name_text *name)
 
 void cgroup_name_parse(const char *path, struct cgroup_name_text *name)
 {
+	char parent[sizeof(name->unit)] = "";
+	bool in_nomad = false;
+
 	*name = (struct cgroup_name_text){ 0 };
 	while (*path) {
 		size_t length = strcspn(path, "/");
@@ -94,9 +161,12 @@ void cgroup_name_parse(const char *path, struct cgroup_name_text *name)
 		snprintf(part, sizeof(part), "%.*s", (int)length, path);
 		path += length + (path[length] == '/');
 		parse_pod(part, name);
-		if (parse_container(part, name))
+		if (parse_container(part, name) || parse_lxc(parent, part, name) ||
+		    parse_machine(parent, part, path, name) || (in_nomad && parse_nomad_task(part, name)))
 			name->unit[0] = '\0';
 		else if (!name->container_id[0])
 			parse_unit(part, name);
+		in_nomad |= strncmp(part, "nomad", 5) == 0;
+		memcpy(parent, part, strlen(part) + 1);
 	}
 }

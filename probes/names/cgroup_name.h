@@ -3,7 +3,7 @@
 
 struct cgroup_name_text {
 	char unit[256];
-	char container_id[13];
+	char container_id[256]; /* or its name, where the runtime gives it no id */
 	char pod_uid[37];
 };
 

@@ -13,6 +13,19 @@
 #include "probes/names/cgroups_event.h"
 
 #define SCAN_DEPTH_MAX 64
+#define MISSES 1021
+/* Between scans for the cgroups that had no room, unless there is room for them all. */
+#define REFILL_SECONDS 60
+
+struct cgroups_settings {
+	uint64_t max_cgroups;
+};
+
+static const struct setting settings[] = {
+	{ "max_cgroups", SETTING_NUMBER, offsetof(struct cgroups_settings, max_cgroups), "65536",
+	  "Cgroups whose unit, container and pod are kept.", .min = 1, .max = 4000000 },
+	{ 0 },
+};
 
 struct entry {
 	struct table_entry entry;
@@ -29,19 +42,18 @@ struct cgroups {
 	struct entry *removed; /* oldest first */
 	size_t removed_count;
 	unsigned scan;
+	uint64_t scanned_ns;
 	uint64_t events_lost; /* by the last scan */
+	size_t nameless;      /* cgroups that exist, and that there was no room for */
+	bool warned;
+	/* Until then, an unknown id may be that of a cgroup which went unseen, or was forgotten early. */
+	uint64_t gaps_until_ns;
+	uint64_t misses[MISSES]; /* the unknown ids that were last asked for, so that each counts once */
 };
 
 static struct entry *find(const struct cgroups *cgroups, uint64_t id)
 {
 	return table_find(&cgroups->entries, TABLE_KEY(id));
-}
-
-static const struct cgroup_name *name_cgroup(struct probe *probe, uint64_t id)
-{
-	const struct entry *entry = find(probe->state, id);
-
-	return entry ? &entry->name : NULL;
 }
 
 static const char *keep(char **cursor, const char *text)
@@ -52,26 +64,54 @@ static const char *keep(char **cursor, const char *text)
 	return start;
 }
 
+static bool has_room(const struct cgroups *cgroups, size_t count)
+{
+	return table_count(&cgroups->entries) + count <= cgroups->entries.max_entries;
+}
+
+/* No cgroup that exists is evicted, since a name that was never looked up may be needed at any time. */
 static void add(struct cgroups *cgroups, uint64_t id, const char *path)
 {
 	struct entry *entry = find(cgroups, id);
 	struct cgroup_name_text name;
 	char *cursor;
 
-	/* Nothing is evicted, since a name that was never looked up may be needed at any time. */
-	if (!entry && table_count(&cgroups->entries) < CGROUPS_MAX) {
+	if (!entry && has_room(cgroups, 1)) {
 		cgroup_name_parse(path, &name);
 		entry = table_add(&cgroups->entries, TABLE_KEY(id), sizeof(*entry),
 				  strlen(name.unit) + strlen(name.container_id) + strlen(name.pod_uid) + 3);
-		if (!entry)
-			return;
-		cursor = entry->text;
-		entry->name.unit = keep(&cursor, name.unit);
-		entry->name.container_id = keep(&cursor, name.container_id);
-		entry->name.pod_uid = keep(&cursor, name.pod_uid);
+		if (entry) {
+			cursor = entry->text;
+			entry->name.unit = keep(&cursor, name.unit);
+			entry->name.container_id = keep(&cursor, name.container_id);
+			entry->name.pod_uid = keep(&cursor, name.pod_uid);
+		}
 	}
 	if (entry)
 		entry->scan = cgroups->scan;
+	else
+		cgroups->nameless++;
+}
+
+/* Counts the cgroups that have found no room since `nameless` was `before`. */
+static void count_nameless(struct probe *probe, size_t before)
+{
+	struct cgroups *cgroups = probe->state;
+
+	if (cgroups->nameless <= before)
+		return;
+	probe_count_lost(probe, LOSS_MAP_FULL, cgroups->nameless - before);
+	if (!cgroups->warned)
+		probe_log(
+			probe, LOG_WARNING,
+			"there are more than %zu cgroups, so some have no name; raise max_cgroups in [daemon]",
+			cgroups->entries.max_entries);
+	cgroups->warned = true;
+}
+
+static void expect_gaps(struct cgroups *cgroups)
+{
+	cgroups->gaps_until_ns = monotonic_ns() + CGROUPS_REMOVED_SECONDS * NS_PER_S;
 }
 
 static void forget_oldest(struct cgroups *cgroups)
@@ -81,6 +121,15 @@ static void forget_oldest(struct cgroups *cgroups)
 	DL_DELETE(cgroups->removed, entry);
 	cgroups->removed_count--;
 	table_remove(&cgroups->entries, entry);
+}
+
+/* Cgroups that exist come before those that were removed. */
+static void make_room(struct cgroups *cgroups, size_t count)
+{
+	while (cgroups->removed && !has_room(cgroups, count)) {
+		forget_oldest(cgroups);
+		expect_gaps(cgroups);
+	}
 }
 
 static void mark_removed(struct cgroups *cgroups, struct entry *entry)
@@ -128,8 +177,11 @@ static void scan(struct probe *probe)
 {
 	_cleanup_buffer_ struct buffer path = { 0 };
 	struct cgroups *cgroups = probe->state;
+	size_t nameless = cgroups->nameless;
 	struct stat status;
+	bool whole;
 
+	cgroups->scanned_ns = monotonic_ns();
 	if (probe->scope)
 		buffer_puts(&path, probe->scope);
 	else
@@ -143,12 +195,22 @@ static void scan(struct probe *probe)
 	if (probe->scope)
 		cgroups->skeleton->bss->scope_id = status.st_ino;
 	cgroups->scan++;
+	cgroups->nameless = 0;
 	add(cgroups, status.st_ino, buffer_string(&path));
-	if (!scan_below(cgroups, &path, 0))
+	whole = scan_below(cgroups, &path, 0);
+	count_nameless(probe, nameless);
+	if (!whole)
 		return;
 	for (struct entry *entry = table_oldest(&cgroups->entries); entry; entry = table_newer(entry))
 		if (entry->scan != cgroups->scan)
 			mark_removed(cgroups, entry);
+}
+
+static void configure(struct probe *probe)
+{
+	struct cgroups *cgroups = probe->state;
+
+	cgroups->entries.max_entries = ((const struct cgroups_settings *)probe->settings)->max_cgroups;
 }
 
 static int cgroups_load(struct probe *probe)
@@ -156,7 +218,7 @@ static int cgroups_load(struct probe *probe)
 	struct cgroups *cgroups = probe->state;
 	int r;
 
-	cgroups->entries.max_entries = CGROUPS_MAX;
+	configure(probe);
 	cgroups->skeleton = cgroups_bpf__open_opts(probe_open_options(probe));
 	if (!cgroups->skeleton)
 		return probe_fail(probe, errno, "cannot open the BPF object: %m");
@@ -182,11 +244,18 @@ static bool cgroups_on_event(struct probe *probe, const void *data, size_t size)
 {
 	const struct cgroup_event *event = data;
 	struct cgroups *cgroups = probe->state;
+	struct entry *entry = find(cgroups, event->id);
+	size_t nameless = cgroups->nameless;
 
-	if (size > offsetof(struct cgroup_event, path))
+	if (size > offsetof(struct cgroup_event, path)) {
+		make_room(cgroups, !entry);
 		add(cgroups, event->id, event->path);
-	else
-		mark_removed(cgroups, find(cgroups, event->id));
+		count_nameless(probe, nameless);
+	} else if (entry) {
+		mark_removed(cgroups, entry);
+	} else if (nameless) {
+		cgroups->nameless--;
+	}
 	return false;
 }
 
@@ -196,23 +265,68 @@ static void rescan(struct probe *probe)
 	service_forget_series(probe);
 }
 
-static void cgroups_tick(struct probe *probe, uint64_t now_ns)
+/* A scan finds the cgroups that a full ring has hidden, unless they have gone again. */
+static void mend_full_ring(struct probe *probe)
 {
 	struct cgroups *cgroups = probe->state;
 	uint64_t lost = probe_lost(probe, LOSS_RING_FULL);
 
-	if (lost != cgroups->events_lost)
-		rescan(probe);
+	if (lost == cgroups->events_lost)
+		return;
 	cgroups->events_lost = lost;
-	while (cgroups->removed &&
-	       (cgroups->removed_count > CGROUPS_REMOVED_MAX ||
-		now_ns > cgroups->removed->removed_ns + CGROUPS_REMOVED_SECONDS * NS_PER_S))
+	expect_gaps(cgroups);
+	rescan(probe);
+}
+
+static const struct cgroup_name *name_cgroup(struct probe *probe, uint64_t id)
+{
+	struct cgroups *cgroups = probe->state;
+	const struct entry *entry = find(cgroups, id);
+
+	if (!entry && id && cgroups->misses[id % MISSES] != id) {
+		cgroups->misses[id % MISSES] = id;
+		mend_full_ring(probe);
+		entry = find(cgroups, id);
+		/* One that had no room was counted then. */
+		if (!entry && !cgroups->nameless && monotonic_ns() < cgroups->gaps_until_ns)
+			probe_count_lost(probe, LOSS_MAP_FULL, 1);
+	}
+	return entry ? &entry->name : NULL;
+}
+
+static void visit_names(struct probe *probe, void (*visit)(void *user, const struct cgroup_name *name),
+			void *user)
+{
+	const struct cgroups *cgroups = probe->state;
+
+	for (struct entry *entry = table_oldest(&cgroups->entries); entry; entry = table_newer(entry))
+		visit(user, &entry->name);
+}
+
+static void cgroups_tick(struct probe *probe, uint64_t now_ns)
+{
+	struct cgroups *cgroups = probe->state;
+
+	mend_full_ring(probe);
+	while (cgroups->removed && now_ns > cgroups->removed->removed_ns + CGROUPS_REMOVED_SECONDS * NS_PER_S)
 		forget_oldest(cgroups);
+	while (cgroups->removed_count > CGROUPS_REMOVED_MAX) {
+		forget_oldest(cgroups);
+		expect_gaps(cgroups);
+	}
+	if (!cgroups->nameless)
+		return;
+	make_room(cgroups, cgroups->nameless);
+	if (has_room(cgroups,
+		     now_ns > cgroups->scanned_ns + REFILL_SECONDS * NS_PER_S ? 1 : cgroups->nameless))
+		rescan(probe);
 }
 
 const struct probe_service names_service = {
 	.set = {
 		.name = "cgroup names",
+		.settings = settings,
+		.settings_size = sizeof(struct cgroups_settings),
 		.state_size = sizeof(struct cgroups),
 		.ring_size = "256K",
 		.load = cgroups_load,
@@ -220,8 +334,12 @@ const struct probe_service names_service = {
 		.on_event = cgroups_on_event,
 		.tick = cgroups_tick,
 	},
+	.section = "daemon",
 	.for_all = true,
+	.shares_map_full = true,
+	.configure = configure,
 	.loss_without = "units and containers will have no names",
 	.on_new_scope = rescan,
 	.name_cgroup = name_cgroup,
+	.visit_names = visit_names,
 };

@@ -3,7 +3,6 @@
 
 #include "probes/core/service.h"
 
-#define CGROUPS_MAX 65536
 /* Writeback can name a cgroup long after it is gone. */
 #define CGROUPS_REMOVED_MAX 4096
 #define CGROUPS_REMOVED_SECONDS 900

@@ -1,4 +1,5 @@
-/* Cgroup paths, which a container may choose. A container's id comes from the path, and leaves no unit. */
+/* Cgroup paths, which a container may choose. A container's id is one part of the path at most, and leaves no
+ * unit. */
 #include <stdint.h>
 #include <string.h>
 
@@ -11,7 +12,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	struct cgroup_name_text name;
 
 	cgroup_name_parse(path, &name);
-	if (!strstr(path, name.container_id) || (*name.container_id && *name.unit) || strchr(name.unit, '/'))
+	if (strchr(name.container_id, '/') || strlen(name.container_id) > size ||
+	    (*name.container_id && *name.unit) || strchr(name.unit, '/'))
 		abort();
 	return 0;
 }

@@ -169,7 +169,6 @@ def test_the_shipped_file_shows_every_default(check):
         (["trace", "opens", "--error", "ENOPE"], "expected the name of an errno"),
         (["trace", "opens", "--slower", "1ms"], "no chosen set can honour --slower"),
         (["trace", "opens", "--histogram"], "no chosen set can honour --histogram"),
-        (["trace", "opens", "--container", "web"], "hexadecimal id"),
         (["trace", "opens", "("], 'bad REGEX "("'),
         (["trace", "opens", "a", "b"], 'unexpected argument "b"'),
     ],
