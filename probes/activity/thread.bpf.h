@@ -1,7 +1,7 @@
 /*
  * What each thread is doing (see activities.h). The activity service owns these maps and lends them to the
  * sets. When the table is full, the thread that has been quiet for longest loses its entry, and its I/O names
- * no activity.
+ * no activity. If it had one, that is counted as a loss when it ends.
  */
 #pragma once
 
@@ -87,6 +87,8 @@ static __always_inline void activity_end(struct activity_hold *hold)
 
 	if (context && context->activity == hold->id)
 		context->activity = 0;
+	else if (!context && hold->id && hold->thread == (__u32)bpf_get_current_pid_tgid())
+		sonde_lose(LOSS_MAP_FULL);
 	hold->id = 0;
 }
 
@@ -101,8 +103,11 @@ static __always_inline bool activity_switch(struct activity_hold *hold, __u64 id
 	activity_end(hold);
 	epoch = id ? activity_epoch() : 0;
 	context = epoch ? context_get() : NULL;
-	if (!context)
+	if (!context) {
+		if (epoch)
+			sonde_lose(LOSS_MAP_FULL);
 		return false;
+	}
 	context->activity = hold->id = id;
 	context->epoch = epoch;
 	hold->thread = bpf_get_current_pid_tgid();

@@ -226,3 +226,22 @@ def test_a_statement_does_not_stay_with_its_thread(cgroup, ending):
         server.communicate(b"\n\n")
     reads = [(record["sector"], record["statement"]) for record in trace.records() if record["set"] == "io"]
     assert reads == [(0, "DO a"), (2048, None)][: 1 if ending == "thread-exits" else 2]
+
+
+@pytest.mark.long
+def test_more_statements_at_once_than_the_table_of_threads_holds(cgroup, disk):
+    (disk / "block").write_bytes(bytes(4096))
+    disk.sync()
+    settings = {"io.devices": disk.name, "mysql.max_connections": 10_000, "mysql.decode_tls": "no"}
+    program = [sys.executable, "-IS", ROOT / "tests/workloads/many_statements.py", disk / "block"]
+    with Daemon(["io", "mysql"], cgroup, settings | {"mysql.ring_size": "32M"}) as sonde:
+        cgroup.run([*program, 8500])
+        full = sonde.metrics()
+        cgroup.run([*program, 100])
+        later = sonde.metrics()
+    charged, lost = full.total(CHARGED) // 4096, full.lost("mysql")
+    assert lost.keys() == {"map_full"}
+    assert lost["map_full"] >= 8500 - 8192
+    assert charged + lost["map_full"] == 8500
+    assert later.total(CHARGED) // 4096 == charged + 100
+    assert later.lost("mysql") == lost

@@ -133,6 +133,38 @@ static void what_is_forgotten_is_counted(void **state)
 	assert_int_equal(f->written + f->elsewhere, 0);
 }
 
+/* I/O of a forgotten activity looks like that of one not yet published, so it waits before it counts as lost.
+ */
+static void late_io_is_told_or_counted_whichever_table_was_full(void **state)
+{
+	const uint64_t made = 2 * ACTIVITIES_RECENT_MAX;
+	struct fixture *f = *state;
+
+	for (uint64_t processes = 1; processes <= made; processes *= made) {
+		uint64_t unmatched;
+
+		activities_clear(f->activities);
+		f->written = f->elsewhere = 0;
+		for (uint64_t id = 1; id <= made; id++) {
+			publish(f, id, 1 + id % processes, "scan");
+			activity_finish(f->activities, id);
+		}
+		for (uint64_t id = 1; id <= made; id++)
+			activity_add_io(f->activities, id, "write", 1);
+
+		f->read = 0;
+		for (uint64_t id = made + 1; id <= made + ACTIVITY_TALLIES_MAX; id++) {
+			publish(f, id, 1, "scan");
+			activity_add_io(f->activities, id, "read", 1);
+		}
+		unmatched = activities_take_unmatched(f->activities);
+		assert_int_equal(f->written + f->elsewhere,
+				 processes == 1 ? ACTIVITIES_RECENT_MAX : ACTIVITY_DESCRIPTIONS_MAX);
+		assert_int_equal(f->written + f->elsewhere + unmatched, made);
+		assert_int_equal(f->read, ACTIVITY_TALLIES_MAX);
+	}
+}
+
 static void numbers_start_afresh_after_a_pause(void **state)
 {
 	struct fixture *f = *state;
@@ -153,6 +185,8 @@ int main(void)
 						tear_down),
 		cmocka_unit_test_setup_teardown(each_source_hears_of_its_own, set_up, tear_down),
 		cmocka_unit_test_setup_teardown(what_is_forgotten_is_counted, set_up, tear_down),
+		cmocka_unit_test_setup_teardown(late_io_is_told_or_counted_whichever_table_was_full, set_up,
+						tear_down),
 		cmocka_unit_test_setup_teardown(numbers_start_afresh_after_a_pause, set_up, tear_down),
 	};
 
