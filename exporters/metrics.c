@@ -223,16 +223,24 @@ static struct series *series_new(struct metric *metric, bool overflow)
 	return series;
 }
 
-static struct series *count_overflow(struct series *series)
+static void add_overflow(struct metric *metric)
 {
-	struct metric *metric = series ? series->metric : NULL;
-
-	if (!metric || !series->overflow)
-		return series;
 	if (!metric->overflows)
 		metric->overflows = metric_series(metric->store->overflows, &metric->spec->name);
 	series_add(metric->overflows, 1);
+}
+
+static struct series *count_overflow(struct series *series)
+{
+	if (series && series->overflow)
+		add_overflow(series->metric);
 	return series;
+}
+
+void series_note_overflow(struct series *series)
+{
+	if (series && !series->overflow)
+		add_overflow(series->metric);
 }
 
 struct series *metric_series(struct metric *metric, const char *const *values)

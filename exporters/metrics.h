@@ -71,6 +71,9 @@ void metric_set_limit(struct metric *metric, size_t max_series);
  */
 struct series *metric_series(struct metric *metric, const char *const *values);
 
+/* For an event that the caller itself gave METRIC_OVERFLOW as a label's value, at a cap of its own. */
+void series_note_overflow(struct series *series);
+
 /* Removes every series whose `label` has this value. */
 void metric_drop(struct metric *metric, const char *label, const char *value);
 

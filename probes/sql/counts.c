@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <sys/socket.h>
 
-#include "base/text.h"
 #include "exporters/series_hash.h"
 #include "probes/sql/digests.h"
 #include "probes/sql/report_private.h"
@@ -13,6 +12,9 @@ static void describe_digest(struct sql_report *report, const char *digest, const
 
 	if (report->settings->statement_label_bytes)
 		buffer_append(&label, text, length);
+	if (text != digest && label.size > report->settings->statement_label_bytes)
+		label.size = sql_abridge(label.data, label.data, label.size,
+					 report->settings->statement_label_bytes);
 	series_set(metric_series(report->probe->metrics[SQL_STATEMENT_INFO],
 				 (const char *[]){ digest, buffer_string(&label) }),
 		   1);
@@ -20,9 +22,12 @@ static void describe_digest(struct sql_report *report, const char *digest, const
 
 static void count_io(void *probe, const struct activity *statement, const char *op, uint64_t bytes)
 {
-	series_add(probe_series(probe, SQL_STATEMENT_IO, &statement->task,
-				(const char *[]){ statement->digest.counted, op }),
-		   bytes);
+	struct series *series = probe_series(probe, SQL_STATEMENT_IO, &statement->task,
+					     (const char *[]){ statement->digest.counted, op });
+
+	series_add(series, bytes);
+	if (strcmp(statement->digest.counted, METRIC_OVERFLOW) == 0)
+		series_note_overflow(series);
 }
 
 static void set_up_families(struct sql_report *report)
@@ -95,9 +100,7 @@ static const char *digest_label(struct sql_report *report, const struct sql_comm
 		drop_digest(report->probe, evicted);
 	sql_digest_format(statement->digest, label);
 	if (verdict != DIGEST_MEMBER)
-		describe_digest(report, label, statement->text,
-				utf8_prefix(statement->text, statement->length,
-					    report->settings->statement_label_bytes));
+		describe_digest(report, label, statement->text, statement->length);
 	return label;
 }
 
@@ -167,6 +170,7 @@ const char *sql_count_command(struct sql_report *report, const struct sql_comman
 		key_of(command, command->code << 16 | operation_of(command), result_number(command));
 	uint64_t duration_ns = command->end_ns - command->start_ns;
 	struct probe *probe = report->probe;
+	struct series *series;
 	const char *digest;
 
 	series_add(series_of(probe, SQL_COMMANDS, key, command, NULL), 1);
@@ -177,7 +181,10 @@ const char *sql_count_command(struct sql_report *report, const struct sql_comman
 	if (command->runs) {
 		key = digest == text ? key_of(command, 0, command->statement->digest)
 				     : key_of(command, 1, !command->statement);
-		series_observe(series_of(probe, SQL_STATEMENT_DURATION, key, command, digest), duration_ns);
+		series = series_of(probe, SQL_STATEMENT_DURATION, key, command, digest);
+		series_observe(series, duration_ns);
+		if (digest != text && command->statement)
+			series_note_overflow(series);
 	}
 	return digest;
 }

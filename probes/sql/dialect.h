@@ -11,6 +11,8 @@
 struct sql_dialect {
 	/* Calls sql_scan_next() with the dialect's own rules. */
 	struct sql_token (*next_token)(struct sql_lexer *lexer);
+	/* The same for a reading with READING_RARE. Of its tokens, only where the literals are matters. */
+	struct sql_token (*next_rare_token)(struct sql_lexer *lexer);
 	/* The bytes that can open a string. Of text that proves invalid, nothing after the first is shown. */
 	const char *string_quotes;
 	bool quoted_names_keep_case;
@@ -30,6 +32,13 @@ struct sql_dialect {
 	 */
 	bool (*bare_password_follows)(const struct sql_keyword *keyword, struct sql_token next,
 				      bool *in_clause);
+	/*
+	 * Asked when `shape` ends in a keyword with ROLE_HANDLE: whether the name `next` is that of a
+	 * savepoint or a prepared statement. Programs make those up, so it is hidden. `lexer` is just past
+	 * it.
+	 */
+	bool (*handle_follows)(const char *shape, size_t length, struct sql_token next,
+			       struct sql_lexer lexer);
 };
 
 static inline struct sql_token sql_lexer_next(struct sql_lexer *lexer)

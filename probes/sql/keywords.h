@@ -16,6 +16,8 @@ enum keyword_role {
 	ROLE_CONSTANT, /* NULL, TRUE, FALSE */
 	ROLE_DEFAULT,
 	ROLE_ENDS_ROWS,	     /* if a word follows it, VALUES is a function in the rest of the statement */
+	ROLE_FOR,	     /* the verb follows it in SET STATEMENT ... FOR */
+	ROLE_HANDLE,	     /* the dialect is asked whether a name that is to be hidden follows */
 	ROLE_KEEPS_CONSTANT, /* IS NULL and NOT NULL are syntax, not values */
 	ROLE_LIST,	     /* IN: in the list that follows, equal neighbours are written once */
 	ROLE_PASSWORD,	     /* the dialect is asked whether a password without quotes follows */

@@ -12,11 +12,21 @@
  * tell. A reading is one guess at both, as a set of flags; zero is the server's default.
  */
 enum {
-	READING_GBK = 1 << 0, /* and Big5 and GB18030: a character's second byte may look like "\" */
+	READING_GBK = 1 << 0, /* and GB18030: a character's second byte may look like "\" */
 	READING_SJIS = 1 << 1,
-	READING_TWO_BYTES = READING_GBK | READING_SJIS,
-	READING_FIRST_OWN = 1 << 2, /* this flag and the higher ones are the dialect's to define */
+	READING_BIG5 = 1 << 2,
+	READING_TWO_BYTES = READING_GBK | READING_SJIS | READING_BIG5, /* a reading has one of them at most */
+	/*
+	 * One that is possible but unlikely. It allows what is legal yet odd, as in 'a'b. No shape is written
+	 * from it, but what it takes for a literal is hidden.
+	 */
+	READING_RARE = 1 << 3,
+	READING_FIRST_OWN = 1 << 4, /* from here to READING_END, the flags are the dialect's to define */
+	READING_END = 1 << 10,
 };
+
+/* Among a dialect's `doubts`, flags that only rare readings are to have. */
+#define SQL_RARELY(flags) ((flags)*READING_END)
 
 enum sql_token_kind {
 	TOKEN_END,
@@ -50,6 +60,13 @@ struct sql_lexer {
 	 * a string, and only the text before this point can be trusted.
 	 */
 	const uint8_t *trusted_end;
+	/* Flags of the rare readings that would have split the text so far in another way. */
+	unsigned rare_doubts;
+	/*
+	 * Set when a server may take the text after this point in a way that no reading stands for. Nothing
+	 * after it is shown, unless the dialect finds that all ways meet again, at `rejoin`, and clears it.
+	 */
+	const uint8_t *unsure_from, *rejoin;
 };
 
 static inline struct sql_lexer sql_lexer_start(const struct sql_dialect *dialect, const char *text,

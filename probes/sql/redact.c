@@ -17,6 +17,8 @@ static size_t find_safe_cut(const struct sql_dialect *dialect, const char *text,
 
 		if (token.kind == TOKEN_END)
 			return lexer.trusted_end && lexer.trusted_end <= cut ? 0 : cut - lexer.start;
+		if (!found && (lexer.rare_doubts || lexer.unsure_from))
+			return 0;
 		found |= (const char *)lexer.at > clause;
 		if (!found)
 			cut = lexer.at;

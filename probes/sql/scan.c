@@ -8,12 +8,28 @@ const uint8_t sql_byte_classes[256] = {
 	['$'] = SQL_LETTER,	    [0x80 ... 0xff] = SQL_LETTER,
 };
 
+const uint8_t sql_first_bytes[256] = {
+	[0x81 ... 0x9f] = READING_GBK | READING_SJIS,
+	[0xa0] = READING_GBK,
+	[0xa1 ... 0xdf] = READING_GBK | READING_BIG5,
+	[0xe0 ... 0xf9] = READING_GBK | READING_BIG5 | READING_SJIS,
+	[0xfa ... 0xfc] = READING_GBK | READING_SJIS,
+	[0xfd ... 0xfe] = READING_GBK,
+};
+
+void sql_doubt_rest(struct sql_lexer *lexer, const uint8_t *from)
+{
+	if (!lexer->unsure_from || from < lexer->unsure_from)
+		lexer->unsure_from = from;
+	lexer->rejoin = NULL;
+}
+
 const uint8_t *sql_give_up(struct sql_lexer *lexer, const uint8_t *at)
 {
-	const uint8_t *p = lexer->start;
+	const uint8_t *p = at;
 
-	while (p < at && !(*p && strchr(lexer->dialect->string_quotes, *p)))
-		p++;
+	for (const char *quote = lexer->dialect->string_quotes; *quote; quote++)
+		p = memchr(lexer->start, *quote, p - lexer->start) ?: p;
 	lexer->trusted_end = p < lexer->end ? p + 1 : p;
 	return lexer->end;
 }
@@ -33,8 +49,13 @@ __attribute__((always_inline)) inline const uint8_t *sql_find_closing(const stru
 
 		if (!next)
 			return NULL;
-		/* Step through only if something before this quote can swallow it. */
-		if ((lexer->reading & READING_TWO_BYTES) || (escapes && next[-1] == '\\')) {
+		/* Step through only those bytes before this quote that can swallow the next one. */
+		if (next[-1] == '\\' || (lexer->reading & READING_TWO_BYTES)) {
+			const uint8_t *first = p;
+
+			for (p = next;
+			     p > first && (p[-1] == '\\' || (sql_first_bytes[p[-1]] & lexer->reading));)
+				p--;
 			while (p < next)
 				p += 1 + ((escapes && *p == '\\') || sql_starts_pair(lexer, p));
 			if (p > next)
@@ -56,13 +77,40 @@ static bool touches_word(const struct sql_lexer *lexer, const uint8_t *p)
 	       !sql_keyword_find(lexer->dialect->keywords, p, after - p);
 }
 
+/*
+ * Whether the word at `p`, which touches a string, can be SQL: an alias, or a keyword that is not listed. The
+ * "s" of 'it\'s late' is neither. A wrong reading mostly ends in a string with no end, but truncated text may
+ * do so anyway, and then only an alias will do.
+ */
+static bool may_follow_string(const struct sql_lexer *lexer, const uint8_t *p)
+{
+	const uint8_t *after = sql_skip_word(lexer, p);
+
+	if (after - p > 2 && !lexer->truncated)
+		return true;
+	for (p = after; p < lexer->end && sql_byte_classes[*p] == SQL_SPACE;)
+		p++;
+	after = sql_skip_word(lexer, p);
+	if (after == lexer->end || *p >= 0x80)
+		return true;
+	return after == p ? sql_byte_classes[*p] == SQL_SYMBOL
+			  : sql_keyword_find(lexer->dialect->keywords, p, after - p) != NULL;
+}
+
 const uint8_t *sql_skip_string(struct sql_lexer *lexer, const uint8_t *opening, bool escapes)
 {
 	const uint8_t *after = sql_find_closing(lexer, opening, escapes);
 
 	if (!after)
 		return unterminated(lexer, opening);
-	return touches_word(lexer, after) ? sql_give_up(lexer, opening) : after;
+	if (!touches_word(lexer, after))
+		return after;
+	if (may_follow_string(lexer, after)) {
+		if (lexer->reading & READING_RARE)
+			return after;
+		lexer->rare_doubts |= READING_RARE;
+	}
+	return sql_give_up(lexer, opening);
 }
 
 const uint8_t *sql_skip_quoted_name(struct sql_lexer *lexer, const uint8_t *opening)
@@ -117,8 +165,8 @@ unsigned sql_backslash_doubts(const char *text, size_t length, unsigned before_s
 	for (const uint8_t *p = start; (p = memchr(p, '\\', end - p)) && p + 1 < end; p++) {
 		if (sql_byte_classes[p[1]] == SQL_QUOTE)
 			doubts |= p[1] == '"' ? before_double : before_single;
-		if (p > start && p[-1] >= 0x80 && (sql_byte_classes[p[1]] == SQL_QUOTE || p[1] == '\\'))
-			doubts |= READING_TWO_BYTES;
+		if (p > start && (sql_byte_classes[p[1]] == SQL_QUOTE || p[1] == '\\'))
+			doubts |= sql_first_bytes[p[-1]];
 	}
 	return doubts;
 }

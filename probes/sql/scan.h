@@ -17,13 +17,13 @@ static inline bool sql_digit_at(const struct sql_lexer *lexer, const uint8_t *at
 	return sql_byte_classes[sql_byte_at(lexer, at, ahead)] == SQL_DIGIT;
 }
 
-/* Whether a character of two bytes starts here, in this reading. */
+/* For each byte, the flags of the readings in which a character of two bytes can start with it. */
+extern const uint8_t sql_first_bytes[256];
+
+/* Whether such a character starts here, in this reading. */
 static inline bool sql_starts_pair(const struct sql_lexer *lexer, const uint8_t *at)
 {
-	if (!(lexer->reading & READING_TWO_BYTES) || at[0] < 0x81 || at[0] == 0xff ||
-	    sql_byte_at(lexer, at, 1) < 0x40)
-		return false;
-	return (lexer->reading & READING_GBK) || at[0] < 0xa0 || (at[0] >= 0xe0 && at[0] <= 0xfc);
+	return (sql_first_bytes[*at] & lexer->reading) && sql_byte_at(lexer, at, 1) >= 0x40;
 }
 
 static inline const uint8_t *sql_skip_word(const struct sql_lexer *lexer, const uint8_t *p)
@@ -69,13 +69,16 @@ static inline const uint8_t *sql_skip_decimal(const struct sql_lexer *lexer, con
  */
 const uint8_t *sql_give_up(struct sql_lexer *lexer, const uint8_t *at);
 
+/* Sets `unsure_from`, for good. */
+void sql_doubt_rest(struct sql_lexer *lexer, const uint8_t *from);
+
 /*
  * Returns the byte after the closing quote, or NULL. A doubled quote stands for itself, and with `escapes`,
  * so does one after a backslash.
  */
 const uint8_t *sql_find_closing(const struct sql_lexer *lexer, const uint8_t *opening, bool escapes);
 
-/* Gives up on a string that runs straight into a name. */
+/* Gives up on a string that runs straight into a name, and leaves that to a rare reading. */
 const uint8_t *sql_skip_string(struct sql_lexer *lexer, const uint8_t *opening, bool escapes);
 const uint8_t *sql_skip_quoted_name(struct sql_lexer *lexer, const uint8_t *opening);
 
@@ -86,7 +89,7 @@ const uint8_t *sql_skip_block_comment(struct sql_lexer *lexer, const uint8_t *op
 
 /*
  * For a dialect's `doubts`: `before_single` if a backslash comes before a single quote, `before_double`
- * likewise, and READING_TWO_BYTES if a backslash that matters may be the second half of a character.
+ * likewise, and each character set in which a backslash that matters may be the second half of a character.
  */
 unsigned sql_backslash_doubts(const char *text, size_t length, unsigned before_single,
 			      unsigned before_double);

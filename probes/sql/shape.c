@@ -41,7 +41,7 @@ struct writer {
 	enum last last_before_sign;
 
 	size_t depth;
-	struct list lists[LIST_DEPTH_MAX];
+	struct list *lists; /* LIST_DEPTH_MAX of them; apart, so as not to be zeroed */
 	size_t list_count;
 	bool after_rows; /* VALUES() is now a function */
 	bool in_password_clause;
@@ -52,12 +52,14 @@ struct writer {
 		VERB_FIRST,
 		VERB_AFTER_START,
 		VERB_AFTER_WITH,
+		VERB_AFTER_SET, /* the word STATEMENT is next */
+		VERB_AFTER_SET_STATEMENT,
 		VERB_KNOWN
 	} verb;
 	size_t verb_depth;
 };
 
-static struct sql_token take(struct writer *w)
+static inline struct sql_token take(struct writer *w)
 {
 	struct sql_token token = w->next;
 
@@ -71,7 +73,8 @@ static bool is_symbol(struct sql_token token, uint8_t symbol)
 }
 
 /* Makes room for a token, after a space if one is due, and returns where its bytes go. */
-static char *place(struct writer *w, size_t length, bool spaced, enum last last)
+static inline __attribute__((always_inline)) char *place(struct writer *w, size_t length, bool spaced,
+							 enum last last)
 {
 	if (spaced && w->last > LAST_DOT)
 		w->out[w->length++] = ' ';
@@ -122,14 +125,19 @@ static void write_literal(struct writer *w)
 
 static void write_name(struct writer *w, const uint8_t *name, size_t length)
 {
+	/* Makes capitals small, and NUL a space. */
+	static const uint8_t lower[256] = { [0] = ' ', ['A' ... 'Z'] = 0x20 };
 	char *out = place(w, length, true, LAST_NAME);
 
 	for (size_t i = 0; i < length; i++)
-		out[i] = name[i] >= 'A' && name[i] <= 'Z' ? name[i] | 0x20 : name[i] ?: ' ';
+		out[i] = (char)(name[i] | lower[name[i]]);
 }
 
-/* The operation is the first word, but for START TRANSACTION, and for the verb after WITH's definitions. */
-static void find_verb(struct writer *w, const struct sql_keyword *keyword)
+/*
+ * The operation is the first word, but for START TRANSACTION, and for the verbs after WITH's definitions and
+ * after SET STATEMENT ... FOR.
+ */
+static __attribute__((noinline)) void find_verb(struct writer *w, const struct sql_keyword *keyword)
 {
 	enum keyword_role role = keyword ? keyword->role : ROLE_NONE;
 	enum sql_operation operation = keyword ? keyword->operation : SQL_OP_OTHER;
@@ -141,6 +149,15 @@ static void find_verb(struct writer *w, const struct sql_keyword *keyword)
 	} else if (w->verb == VERB_AFTER_START) {
 		w->operation = role == ROLE_TRANSACTION ? SQL_OP_BEGIN : SQL_OP_OTHER;
 		w->verb = VERB_KNOWN;
+	} else if (w->verb == VERB_FIRST && operation == SQL_OP_SET && sql_token_is(w->next, "STATEMENT")) {
+		w->operation = operation;
+		w->verb = VERB_AFTER_SET;
+	} else if (w->verb == VERB_AFTER_SET) {
+		/* In SET statement = 1 it is a variable. */
+		w->verb = w->next.kind == TOKEN_SYMBOL ? VERB_KNOWN : VERB_AFTER_SET_STATEMENT;
+	} else if (w->verb == VERB_AFTER_SET_STATEMENT) {
+		if (role == ROLE_FOR && w->depth == 0)
+			w->verb = VERB_FIRST;
 	} else if (w->verb == VERB_FIRST ||
 		   (operation && (keyword->flags & KEYWORD_RESERVED) && w->depth == w->verb_depth)) {
 		w->operation = operation;
@@ -159,6 +176,13 @@ static bool bare_password_follows(struct writer *w, const struct sql_keyword *ke
 {
 	return w->dialect->bare_password_follows(keyword, w->next, &w->in_password_clause) &&
 	       w->next.kind != TOKEN_LITERAL && w->next.kind != TOKEN_END;
+}
+
+static __attribute__((noinline)) void hide_handle(struct writer *w)
+{
+	if ((w->next.kind == TOKEN_WORD || w->next.kind == TOKEN_QUOTED_NAME) &&
+	    w->dialect->handle_follows(w->out, w->length, w->next, *w->lexer))
+		w->next.kind = TOKEN_LITERAL;
 }
 
 static void write_keyword(struct writer *w, const struct sql_keyword *keyword, size_t length)
@@ -181,6 +205,8 @@ static void write_keyword(struct writer *w, const struct sql_keyword *keyword, s
 		last = LAST_NAME;
 	memcpy(place(w, length, true, last), keyword->name, length);
 	w->role = role;
+	if (role == ROLE_HANDLE)
+		hide_handle(w);
 }
 
 static void write_word(struct writer *w, const uint8_t *word, size_t length,
@@ -223,7 +249,7 @@ static bool has_upper_case(const uint8_t *name, size_t length)
 /* Quotes stay only where the name needs them. */
 static void write_quoted_name(struct writer *w, struct sql_token token)
 {
-	const uint8_t *name = token.start + 1;
+	const uint8_t *name = token.start + 1, *p = name;
 	size_t length = token.length - 2;
 	bool plain = length > 0 && !(name[0] >= '0' && name[0] <= '9');
 	const struct sql_keyword *keyword;
@@ -232,8 +258,10 @@ static void write_quoted_name(struct writer *w, struct sql_token token)
 		write_exact_name(w, token);
 		return;
 	}
-	for (size_t i = 0; plain && i < length; i++)
-		plain = sql_is_word_byte(name[i]);
+	/* The closing quote ends this. */
+	while (sql_is_word_byte(*p))
+		p++;
+	plain &= p == name + length;
 	keyword = plain ? find_keyword(w, name, length) : NULL;
 
 	if (!plain || (keyword && (keyword->flags & KEYWORD_RESERVED)))
@@ -377,8 +405,13 @@ static bool has_room(const struct writer *w, struct sql_token token)
 size_t sql_write_shape(struct sql_lexer *lexer, char out[static SQL_SHAPE_SIZE],
 		       enum sql_operation *operation)
 {
+	struct list lists[LIST_DEPTH_MAX];
 	struct writer w = {
-		.dialect = lexer->dialect, .lexer = lexer, .next = sql_lexer_next(lexer), .out = out
+		.dialect = lexer->dialect,
+		.lexer = lexer,
+		.next = sql_lexer_next(lexer),
+		.out = out,
+		.lists = lists,
 	};
 
 	while (w.next.kind != TOKEN_END) {

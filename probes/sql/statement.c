@@ -3,6 +3,78 @@
 #include "base/text.h"
 #include "probes/sql/redact.h"
 
+#define GAP " ... "
+#define GAP_LENGTH (sizeof(GAP) - 1)
+
+/* Appends up to `room` bytes from the start of `text`, in whole words unless that halves them, and a gap. */
+static char *put_piece(char *out, const char *text, size_t room)
+{
+	const char *space = memrchr(text + room / 2, ' ', room - room / 2 + 1);
+	size_t length = space ? (size_t)(space - text) : utf8_prefix(text, room + 1, room);
+
+	memmove(out, text, length);
+	return mempcpy(out + length, GAP, GAP_LENGTH);
+}
+
+/* Where the last `room` bytes before `end` start, in whole words unless that halves them. */
+static const char *last_piece(const char *end, size_t room)
+{
+	const char *start = end - room, *space = memchr(start - 1, ' ', room / 2 + 1);
+
+	while (start < end && (*start & 0xc0) == 0x80)
+		start++;
+	return space ? space + 1 : start;
+}
+
+static long count_bytes(const char *p, const char *end, char byte)
+{
+	long count = 0;
+
+	for (; (p = memchr(p, byte, end - p)); p++)
+		count++;
+	return count;
+}
+
+/* The first FROM that is in no parentheses, or NULL. */
+static const char *find_from(const char *text, const char *end)
+{
+	long depth = 0;
+
+	/* Only keywords have capitals, so there are few to look at. */
+	for (const char *p = text + 1; (p = memchr(p, 'F', end - p)) && end - p > 4; p++) {
+		if (memcmp(p - 1, " FROM ", strlen(" FROM ")) != 0)
+			continue;
+		depth += count_bytes(text, p, '(') - count_bytes(text, p, ')');
+		if (depth == 0)
+			return p;
+		text = p;
+	}
+	return NULL;
+}
+
+size_t sql_abridge(char *out, const char *text, size_t length, size_t limit)
+{
+	const char *end = text + length, *from, *tail;
+	size_t piece = limit / 4;
+	char *at;
+
+	if (limit < 2 * GAP_LENGTH) {
+		memset(out, '.', MIN(limit, 3));
+		return MIN(limit, 3);
+	}
+	from = piece > 4 * GAP_LENGTH ? find_from(text, end) : NULL;
+	if (from && from < text + piece + GAP_LENGTH) {
+		at = put_piece(out, text, from - text + piece);
+	} else {
+		at = put_piece(out, text, piece);
+		if (from && from < end - (limit - (at - out)))
+			at = put_piece(at, from, piece);
+	}
+	tail = last_piece(end, limit - (at - out));
+	memmove(at, tail, end - tail);
+	return at - out + (end - tail);
+}
+
 const struct sql_statement *sql_read_statement(struct sql_reader *reader, const char *text, size_t length,
 					       bool truncated)
 {
@@ -20,8 +92,12 @@ const struct sql_statement *sql_read_statement(struct sql_reader *reader, const 
 		text = shape->text;
 		length = shape->length;
 	}
+	if (length > reader->max_shown) {
+		length = sql_abridge(shape->text, text, length, reader->max_shown);
+		text = shape->text;
+	}
 	statement->text = text;
-	statement->length = utf8_prefix(text, length, reader->max_shown);
+	statement->length = length;
 	return statement;
 }
 

@@ -15,7 +15,7 @@ struct sql_statement {
 /* Large: keep one and use it again. */
 struct sql_reader {
 	const struct sql_dialect *dialect;
-	size_t max_shown; /* bytes of a statement's text that anyone will look at */
+	size_t max_shown; /* a longer shape is abridged to this many bytes */
 	bool raw;
 
 	/* The rest needs no initialisation. */
@@ -23,6 +23,12 @@ struct sql_reader {
 	struct sql_shape shape;
 	struct sql_shape second_shape; /* under `raw`, the text that is shown may be in the first */
 };
+
+/*
+ * Writes a longer text in at most `limit` bytes, and returns how many. " ... " stands for its middle. If that
+ * holds FROM, the words from there on are a third piece, since they name the table. `out` may be `text`.
+ */
+size_t sql_abridge(char *out, const char *text, size_t length, size_t limit);
 
 /* Valid until the next call, and under `raw` only as long as `text` is. */
 const struct sql_statement *sql_read_statement(struct sql_reader *reader, const char *text, size_t length,

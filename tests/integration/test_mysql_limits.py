@@ -56,10 +56,10 @@ def test_a_flood_of_digests_spares_the_heavy_and_admits_a_newcomer(cgroup, serve
     assert {sample.labels["le"] for sample in metrics.find(TIMED.replace("count", "bucket"))} == {"+Inf"}
 
 
-@pytest.mark.parametrize(("size", "label"), [(0, None), (13, "SELECT ? AS a")])
+@pytest.mark.parametrize(("size", "label"), [(0, None), (15, "SEL ... a\u00e9bcd")])
 def test_statement_label_bytes(cgroup, server, size, label):
     with Daemon(["mysql"], cgroup, {"mysql.statement_label_bytes": size}) as sonde:
-        server.sql("SELECT 1 AS `a\u00e9b`")
+        server.sql("SELECT 1 AS `a\u00e9bcd`")
         expect(sonde, TIMED, 1)
         metrics = sonde.metrics()
     (digest,) = metrics.by(TIMED, "digest")
@@ -79,6 +79,11 @@ def test_the_cache_of_prepared_statements_is_bounded_and_cleared(cgroup, server)
             client.on_statement("close", statements[-1])
             catch_up(client)
             expect(sonde, held, 9)
+            expect(sonde, "sonde_mysql_prepared_evictions_total", 15 - 10)
+            client.execute(client.prepare("SELECT 1 AS later"))
+            catch_up(client)
+            expect(sonde, TIMED, 16)
+            expect(sonde, TIMED, 5, digest="unknown")
         server.wait_for_hang_ups()
         expect(sonde, held, 0)
 

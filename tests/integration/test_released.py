@@ -167,6 +167,7 @@ def parsed(text):
 
 
 DEFAULTS = parsed((RELEASED / "shipped/checked.txt").read_text())
+CHANGED = tomllib.loads((RELEASED / "changed.toml").read_text())
 EVERY_KEY = parsed((RELEASED / "every-key/checked.txt").read_text())
 
 
@@ -179,12 +180,12 @@ def assert_checked_as(expected, *arguments, **options):
 
 
 def test_the_defaults():
-    assert_checked_as(DEFAULTS, "-c", "/dev/null")
+    assert_checked_as(DEFAULTS | CHANGED["defaults"], "-c", "/dev/null")
 
 
 def test_the_shipped_file_as_it_is_and_with_its_lines_enabled(tmp_path):
     shipped = RELEASED / "shipped/sonde.ini"
-    assert_checked_as(DEFAULTS, "--config", shipped)
+    assert_checked_as(DEFAULTS | CHANGED["defaults"], "--config", shipped)
     (tmp_path / "sonde.ini").write_text(re.sub(r"(?m)^;(?=\w+ =)", "", shipped.read_text()))
     assert_checked_as(DEFAULTS, "-c", tmp_path / "sonde.ini")
 
@@ -362,6 +363,9 @@ def test_the_histogram(watched):
 def test_statements_have_the_shapes_digests_and_operations_that_they_had(cgroup):
     """In `sent`, \\udc80 to \\udcff stand for bytes that are not UTF-8."""
     golden = [json.loads(line) for line in (RELEASED / "digests.jsonl").read_text().splitlines()]
+    for start, (was, now, digest) in CHANGED["shapes"].items():
+        (row,) = (row for row in golden if row["sent"].startswith(start) and row["statement"] == was)
+        row |= {"statement": now, "digest": digest}
     script = "".join(row["sent"].encode(errors="surrogateescape").hex() + "\n" for row in golden)
     with (
         Daemon(["mysql"], cgroup, {"mysql.max_digests": len(golden)}) as sonde,

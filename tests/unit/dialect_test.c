@@ -83,6 +83,7 @@ static bool bare_password_follows(const struct sql_keyword *keyword, struct sql_
 
 static const struct sql_dialect dialect = {
 	.next_token = next_token,
+	.next_rare_token = next_token,
 	.string_quotes = "'",
 	.quoted_names_keep_case = true,
 	.keywords = &keywords,

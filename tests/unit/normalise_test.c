@@ -8,8 +8,10 @@
 
 #include <cmocka.h>
 
+#include "base/text.h"
 #include "probes/sets/mysql/dialect.h"
 #include "probes/sql/redact.h"
+#include "probes/sql/statement.h"
 #include "tests/unit/sql_samples.h"
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
@@ -161,6 +163,93 @@ static void other_modes_and_character_sets_are_recognised(void **state)
 	check(examples, COUNT(examples), false);
 }
 
+static void what_any_reading_takes_for_a_literal_is_hidden(void **state)
+{
+	static const struct example examples[] = {
+		{ "select 1 as [a'b], '+ secret!' as [c'd]", "SELECT ? AS [ a ? ..." },
+		{ "select '\x9a\\' secret #', '\xb3\\'", "SELECT ? ..." },
+		{ "select 'a\\' secret #'b", "SELECT ? ..." },
+		{ "select 1 $a$, '$a$ secret #'", "SELECT ? ..." },
+		{ "select 1 `\xe4\xb8\xad``, 'a` secret #'", "SELECT ? ..." },
+		{ "select a,\xa0"
+		  "4111",
+		  "SELECT a ..." },
+		{ "select 'a\\' secret ', /*M! \\ */ '\\' #'", "SELECT ? ..." },
+		{ "select 1 --\xa0'\n, ' secret #'", "SELECT ? ..." },
+		{ "select /*M! # */ '\n secret #'", "SELECT ..." },
+		{ "select /*M! /* */ ' */ secret #'", "SELECT ..." },
+		{ "select /*!99999 /* */ ' */ ' secret #'", "SELECT ?" },
+		/* These mean the same in every reading, or hide no more in another. */
+		{ "select [a b] from [t] where c = '[x]'", "SELECT [ a b ] FROM [ t ] WHERE c = ?" },
+		{ "select `\xe5\x90\x8d` from t where a = 'x' or `\xe6\x96\x87`",
+		  "SELECT \xe5\x90\x8d FROM t WHERE a = ? OR \xe6\x96\x87" },
+		{ "select 'it\\'s #1', b", "SELECT ?, b" },
+		{ "update t set a='it\\'s late', b='#fff' where c", "UPDATE t SET a = ?, b = ? WHERE c" },
+		{ "select /*!80000 a /* b */, 'c' */, /*M! d */ from t", "SELECT a, ?, d FROM t" },
+	};
+	static const struct example cut[] = {
+		{ "select 'it\\'s a day', b, c, d", "SELECT ?, b, c, ..." },
+		{ "insert t values ('Bob\\'s, too'), ('a'), ('b", "INSERT t VALUES (?)" },
+	};
+
+	(void)state;
+	check(examples, COUNT(examples), false);
+	check(cut, COUNT(cut), true);
+}
+
+static void only_the_names_of_savepoints_and_prepared_statements_go(void **state)
+{
+	static const struct example examples[] = {
+		{ "savepoint a; do 1; rollback to b; execute c",
+		  "SAVEPOINT ?; DO ?; ROLLBACK TO ?; EXECUTE ?" },
+		{ "begin not atomic savepoint a; if x then execute b; else rollback to c; end if; end",
+		  "BEGIN NOT atomic SAVEPOINT ?; IF x THEN EXECUTE ?; ELSE ROLLBACK TO ?; END IF; END" },
+		{ "set statement a=1 for execute b using 2", "SET statement a = ? FOR EXECUTE ? USING ?" },
+		{ "execute immediate 'do 1'", "EXECUTE immediate ?" },
+		{ "execute immediate @a", "EXECUTE immediate @a" },
+		{ "select prepare a from savepoint b", "SELECT PREPARE a FROM SAVEPOINT b" },
+		{ "select case when a then savepoint end", "SELECT CASE WHEN a THEN SAVEPOINT END" },
+		{ "delete a from a join execute b using (c)", "DELETE a FROM a JOIN EXECUTE b USING (c)" },
+		{ "rename table rollback to a", "RENAME TABLE ROLLBACK TO a" },
+		{ "alter table t modify savepoint int", "ALTER TABLE t modify SAVEPOINT int" },
+		{ "grant execute on a to b", "GRANT EXECUTE ON a TO b" },
+	};
+
+	(void)state;
+	check(examples, COUNT(examples), false);
+}
+
+static void a_label_of_any_size_keeps_both_ends_and_whole_characters(void **state)
+{
+	char text[1000], label[sizeof(text)];
+
+	(void)state;
+	for (int columns = 0; columns < 40; columns++) {
+		char *end = stpcpy(text, "SELECT a");
+
+		for (int i = 0; i < 60; i++)
+			end = stpcpy(end, i == columns	? " FROM t "
+					  : columns % 2 ? ", \xc3\xa9"
+							  "b"
+							: "\xe4\xb8\xad");
+		end = stpcpy(end, "z");
+		for (size_t limit = 0; limit < (size_t)(end - text); limit++) {
+			size_t length =
+				sql_abridge(memcpy(label, text, end - text), label, end - text, limit);
+
+			assert_true(length <= limit);
+			label[length] = '\0';
+			for (size_t i = 0, step; i < length; i += step)
+				assert_true((step = utf8_decode(label + i, length - i, &(uint32_t){ 0 })));
+			if (limit >= 10)
+				assert_true(label[0] == 'S' && strstr(label, " ... ") &&
+					    label[length - 1] == 'z');
+			if (limit >= 100)
+				assert_non_null(strstr(label, " FROM t"));
+		}
+	}
+}
+
 static void broken_quoting_hides_the_rest(void **state)
 {
 	static const struct example examples[] = {
@@ -249,6 +338,8 @@ static void operations_come_from_the_verb(void **state)
 		{ "with recursive x as (select 1) select replace(a,1,2) from x", "SELECT" },
 		{ "start transaction read only", "BEGIN" },
 		{ "start replica", "OTHER" },
+		{ "set statement a=1 for select 1 for update", "SELECT" },
+		{ "set statement = 1; select 1 for update", "SET" },
 		{ "desc t", "EXPLAIN" },
 		{ "insert into t select 1; delete from t", "INSERT" },
 		{ "nonsense select", "OTHER" },
@@ -348,6 +439,9 @@ int main(void)
 		cmocka_unit_test(case_spacing_and_comments_do_not_matter),
 		cmocka_unit_test(lists_and_rows_collapse),
 		cmocka_unit_test(other_modes_and_character_sets_are_recognised),
+		cmocka_unit_test(what_any_reading_takes_for_a_literal_is_hidden),
+		cmocka_unit_test(only_the_names_of_savepoints_and_prepared_statements_go),
+		cmocka_unit_test(a_label_of_any_size_keeps_both_ends_and_whole_characters),
 		cmocka_unit_test(broken_quoting_hides_the_rest),
 		cmocka_unit_test(truncated_text_is_marked),
 		cmocka_unit_test(an_insert_has_one_shape_wherever_its_rows_are_cut),

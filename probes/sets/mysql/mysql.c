@@ -48,7 +48,7 @@ static const struct setting settings_table[] = {
 	{ "side", SETTING_CHOICE, AT(side), "server",
 	  "Which end of connections to watch: server, client or both.",
 	  .choices = (const char *const[]){ "server", "client", "both", NULL } },
-	{ "max_statement_bytes", SETTING_SIZE, AT(max_statement_bytes), "4K",
+	{ "max_statement_bytes", SETTING_SIZE, AT(max_statement_bytes), "16K",
 	  "How much of a statement is read; the rest is cut off.", .min = 16, .max = SQL_TEXT_MAX },
 	{ "statement_label_bytes", SETTING_SIZE, AT(sql.statement_label_bytes), "256",
 	  "How much of a normalised statement /metrics shows; 0 keeps statement text out.",
