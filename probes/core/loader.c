@@ -8,6 +8,7 @@
 #include "base/cleanup.h"
 #include "probes/core/capabilities.h"
 #include "probes/core/instance.h"
+#include "probes/host/uprobe.h"
 
 #define INITIAL_PID_NAMESPACE 0xEFFFFFFCU
 
@@ -267,6 +268,8 @@ int probe_load(struct probe *probe, struct bpf_object_skeleton *skeleton)
 
 	if (r == 0)
 		r = share_maps(instance, *skeleton->obj);
+	if (r == 0)
+		r = uprobe_prepare(*skeleton->obj);
 	if (r == 0)
 		r = bpf_object__load_skeleton(skeleton);
 	if (r < 0)

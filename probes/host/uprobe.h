@@ -15,8 +15,9 @@
 
 #include "probes/host/elf_file.h"
 
-struct bpf_link;
+struct bpf_object;
 struct bpf_program;
+struct uprobe_link;
 
 struct uprobe_site {
 	uint64_t entry;	  /* file offset of the function's first instruction */
@@ -31,16 +32,19 @@ struct uprobe_site {
  */
 int uprobe_locate(struct elf_file *file, const char *function, unsigned arguments, struct uprobe_site *ret);
 
+/* Readies the uprobe programs of an object for the kind of link that this kernel has. probe_load() calls it. */
+int uprobe_prepare(struct bpf_object *object);
+
 /*
  * Attach to every process that runs or will run the file that `fd` refers to, deleted or not. Attach once for
- * each file_id, or the program runs twice. Attaching and bpf_link__destroy() take tens of
+ * each file_id, or the program runs twice. Attaching and removing take tens of
  * milliseconds: call them on a helper thread.
  */
 int uprobe_attach(const struct bpf_program *program, int fd, const struct uprobe_site *site,
-		  struct bpf_link **ret);
+		  struct uprobe_link **ret);
 /* The same or a return probe, for the threads of one process only, or for all if `pid` is -1. */
 int uprobe_attach_to(pid_t pid, const struct bpf_program *program, int fd, const struct uprobe_site *site,
-		     bool on_return, struct bpf_link **ret);
+		     bool on_return, struct uprobe_link **ret);
 
 /* Each removal waits for the kernel's grace periods, so they wait side by side. Zeroed, it has none. */
 #define UPROBE_REMOVALS_MAX 32
@@ -50,7 +54,7 @@ struct uprobe_removals {
 };
 
 /* `link` may be NULL. It is sure to be gone only after uprobe_finish_removals(). */
-void uprobe_remove(struct uprobe_removals *removals, struct bpf_link *link);
+void uprobe_remove(struct uprobe_removals *removals, struct uprobe_link *link);
 void uprobe_finish_removals(struct uprobe_removals *removals);
 
 /* The cause of a failed attach and its remedy, for a message. */

@@ -39,7 +39,7 @@ void openssl_search_run(void *job);
 struct openssl_probes {
 	struct openssl_copy {
 		struct openssl_file file;
-		struct bpf_link *links[2 * OPENSSL_FUNCTIONS];
+		struct uprobe_link *links[2 * OPENSSL_FUNCTIONS];
 	} copies[OPENSSL_COPIES_MAX];
 	size_t count;
 	struct openssl_probes *next;

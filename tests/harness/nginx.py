@@ -5,6 +5,7 @@ test site sets $place to its own name.
 """
 
 import collections
+import concurrent.futures
 import contextlib
 import functools
 import http.server
@@ -391,6 +392,19 @@ def h2load(site, protocol, requests, paths=PATHS, method="GET", clients=4, strea
     return subprocess.Popen(
         ["h2load", *options, *counts, *(base + path for path in paths)], stdout=subprocess.DEVNULL
     )
+
+
+@contextlib.contextmanager
+def fleet(cgroup, count):
+    """That many sites, each with a binary of its own."""
+    sites = []
+    try:
+        for _ in range(count):
+            sites.append(Nginx(cgroup, workers=1))
+        yield sites
+    finally:
+        with concurrent.futures.ThreadPoolExecutor(16) as pool:
+            list(pool.map(Nginx.stop, sites))
 
 
 @contextlib.contextmanager

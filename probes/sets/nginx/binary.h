@@ -20,7 +20,7 @@ struct nginx_binary {
 
 	enum nginx_binary_state state;
 	struct requests_bpf *bpf;
-	struct bpf_link *links[NGINX_HOOKS];
+	struct uprobe_link *links[NGINX_HOOKS];
 	struct buffer detail; /* how it is watched, or why it is not */
 	bool degraded;
 	bool transient; /* the failure may pass */
