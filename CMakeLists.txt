@@ -68,6 +68,7 @@ endfunction()
 
 find_sets(set_folders probes/sets.list probes/sets)
 add_folder(base base)
+target_link_libraries(base PUBLIC Threads::Threads)
 add_folder(config config)
 target_link_libraries(config PUBLIC base PkgConfig::inih)
 add_folder(exporters exporters)

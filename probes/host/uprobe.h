@@ -32,7 +32,8 @@ struct uprobe_site {
  */
 int uprobe_locate(struct elf_file *file, const char *function, unsigned arguments, struct uprobe_site *ret);
 
-/* Readies the uprobe programs of an object for the kind of link that this kernel has. probe_load() calls it. */
+/* Readies the uprobe programs of an object for the kind of link that this kernel has. probe_load() calls it.
+ */
 int uprobe_prepare(struct bpf_object *object);
 
 /*

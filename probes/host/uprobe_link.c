@@ -50,14 +50,17 @@ static int create_multi(int program, const char *path, uint64_t offset, pid_t pi
  */
 static int has_multi_links(void)
 {
-	const struct bpf_insn returns_zero[] = { { .code = BPF_ALU64 | BPF_MOV | BPF_K }, { .code = BPF_JMP | BPF_EXIT } };
+	const struct bpf_insn returns_zero[] = { { .code = BPF_ALU64 | BPF_MOV | BPF_K },
+						 { .code = BPF_JMP | BPF_EXIT } };
 	LIBBPF_OPTS(bpf_prog_load_opts, options, .expected_attach_type = TRACE_UPROBE_MULTI);
-	_cleanup_close_ int program = bpf_prog_load(BPF_PROG_TYPE_KPROBE, NULL, "GPL", returns_zero, ELEMENTSOF(returns_zero), &options);
+	_cleanup_close_ int program = bpf_prog_load(BPF_PROG_TYPE_KPROBE, NULL, "GPL", returns_zero,
+						    ELEMENTSOF(returns_zero), &options);
 
 	/* Programs that call each other must all get the same answer, so a passing failure is not a no. */
 	if (program < 0)
 		return program == -EINVAL ? 0 : program;
-	return create_multi(program, "/", 0, 0, false) == -EBADF && create_multi(program, "/", 0, -1, false) == -EINVAL;
+	return create_multi(program, "/", 0, 0, false) == -EBADF &&
+	       create_multi(program, "/", 0, -1, false) == -EINVAL;
 }
 
 int uprobe_prepare(struct bpf_object *object)

@@ -52,7 +52,8 @@ class Container:
 
         root = layers / "root"
         options = f"lowerdir={image.directory},upperdir={layers}/upper,workdir={layers}/work"
-        steps = [["mount", "-t", "overlay", "overlay", "-o", options, root]]
+        self._mount = ["mount", "-t", "overlay", "overlay", root, "-o", options]
+        steps = [self._mount]
         for volume in ("/dev", *volumes):
             steps += [["mkdir", "-p", f"{root}{volume}"], ["mount", "--rbind", volume, f"{root}{volume}"]]
         steps += [["cd", root], ["pivot_root", ".", "old"], ["exec", *argv]]
@@ -65,6 +66,11 @@ class Container:
         """The host's number for its PID 1."""
         pid = self.process.pid
         return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())
+
+    def layers_are_free(self):
+        """Whether its overlay is gone. With index=on, the kernel refuses a second one on the same layers."""
+        argv = ["unshare", "--mount", *self._mount, "-o", "index=on"]
+        return subprocess.run(argv, capture_output=True, check=False).returncode == 0
 
     def stop(self):
         self.cgroup.remove()

@@ -441,6 +441,23 @@ def wait_for_targets(sonde, attached, failed=0):
     wait_until(settled, f"{attached} attached and {failed} failed nginx binaries")
 
 
+def replace_containers_under_load(sonde, cgroup, image, rounds):
+    """Yields each container once the probes have left its mount for that of the next, which is busy meanwhile."""
+    with contextlib.ExitStack() as stack:
+        old = stack.enter_context(Nginx(cgroup, image=image, workers=1))
+        wait_for_targets(sonde, 1)
+        for moves in range(1, rounds + 1):
+            new = stack.enter_context(Nginx(cgroup, image=image, workers=2))
+            with steady_load(new, paths=("/ok", "/dead")):
+                old.stop()
+                sonde.wait_for_log("moved the probes", moves)
+            metrics = sonde.metrics()
+            assert counted(metrics, container_id=new.container.id) == new.counts()
+            assert metrics.lost("nginx") == {}
+            yield old.container
+            old = new
+
+
 def assert_matches_log(sonde, *sites):
     """Every request in the logs is counted once, under the same labels, and nothing else is."""
     last = {}

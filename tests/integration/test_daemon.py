@@ -2,6 +2,7 @@
 
 import os
 import re
+import resource
 import signal
 import socket
 import subprocess
@@ -30,10 +31,15 @@ def test_nothing_is_left_in_the_kernel(cgroup, how):
         wait_until(lambda kind=kind, number=number: not kernel.exists(kind, number), f"{kind} {number} to go")
 
 
-def test_a_set_that_cannot_load_leaves_the_others_running(cgroup, stage):
-    with Daemon(["opens"], cgroup) as sonde:
-        enough_for_opens = ["prlimit", f"--nofile={len(os.listdir(f'/proc/{sonde.pid}/fd')) + 10}"]
-    with Daemon(["opens", "io"], cgroup, prefix=enough_for_opens) as sonde:
+def test_a_set_that_cannot_load_leaves_the_others_running(cgroup, stage, tmp_path):
+    """The limit comes once opens runs: sets load side by side, and would race for the last descriptors."""
+    ini = tmp_path / "sonde.ini"
+    ini.write_text("".join(f"[{name}]\nenabled = {name == 'opens'}\n" for name in SETS))
+    with Daemon(None, cgroup, file=ini) as sonde:
+        limit = len(os.listdir(f"/proc/{sonde.pid}/fd")) + 10
+        resource.prlimit(sonde.pid, resource.RLIMIT_NOFILE, (limit, limit))
+        ini.write_text("".join(f"[{name}]\nenabled = {name in ('opens', 'io')}\n" for name in SETS))
+        assert sonde.reload()
         opens.mix(cgroup, stage, 100)
         metrics = sonde.metrics()
         page = sonde.get("/")[2].decode()

@@ -173,11 +173,64 @@ def test_containers_of_one_image_are_each_counted_once(cgroup, open_path):
             assert counted(metrics, container_id=site.container.id) == site.counts()
 
         # The probes were attached through the first container's overlay, and must outlive it.
+        assert not first.container.layers_are_free()
         first.stop()
         on_host.stop()
         nginx.every_route(second)
         wait_until(lambda: counted(sonde.metrics(), container_id=second.container.id) == second.counts())
         assert sonde.log.count("watching /usr/sbin/nginx") == 1
+
+
+@pytest.mark.parametrize("resolution", ["microsecond", "millisecond"])
+def test_a_stopped_container_is_let_go_while_another_is_counted_exactly(cgroup, open_path, resolution):
+    image = nginx.image("1.22", open_path / "image")
+    with Daemon(["nginx"], cgroup, {"nginx.resolution": resolution}) as sonde:
+        for stopped in nginx.replace_containers_under_load(sonde, cgroup, image, 4):
+            wait_until(stopped.layers_are_free, "the overlay to go")
+        assert sonde.log.count("nginx: watching") == 1
+
+
+@pytest.mark.parametrize("probed", [True, False])
+def test_a_bind_mount_is_let_go_once_its_processes_are_gone(cgroup, open_path, probed):
+    binary, bound = nginx.install("1.22", open_path), open_path / "bound"
+    if not probed:
+        hide(binary, END)
+    bound.mkdir()
+    script = f"mount --bind {binary.parent} {bound} && echo && cat"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(["unshare", "--mount", "sh", "-c", script], **pipes) as namespace:
+        namespace.stdout.readline()
+        inside = ["nsenter", "--mount", "--target", str(namespace.pid)]
+
+        def unmount():
+            return (
+                subprocess.run([*inside, "umount", bound], capture_output=True, check=False).returncode == 0
+            )
+
+        with (
+            Nginx(cgroup, binary=bound / "nginx", launcher=inside) as first,
+            Daemon(["nginx"], cgroup) as sonde,
+            Nginx(cgroup, binary=binary) as second,
+        ):
+            assert not unmount()
+            first.stop()
+            wait_until(unmount, "the mount to be free")
+            wait_for_targets(sonde, probed, failed=not probed)
+            second.get("/ok")
+            assert sonde.metrics().total(REQUESTS) == probed
+
+
+def test_a_binary_replaced_by_renaming_is_followed_and_the_deleted_one_let_go(cgroup, open_path):
+    binary = nginx.install("1.22", open_path)
+    with Nginx(cgroup, binary=binary) as old, Daemon(["nginx"], cgroup) as sonde:
+        nginx.install("1.26", open_path)
+        assert f"{binary} (deleted)" in kernel.open_files(sonde.pid)
+        with Nginx(cgroup, binary=binary) as new:
+            wait_for_targets(sonde, 2)
+            old.stop()
+            wait_until(lambda: f"{binary} (deleted)" not in kernel.open_files(sonde.pid))
+            nginx.every_route(new)
+            assert_matches_log(sonde, new)
 
 
 def test_forks_by_name_and_others_by_setting(cgroup, open_path):

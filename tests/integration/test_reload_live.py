@@ -1,8 +1,10 @@
 """A reload keeps a set's probes and counts where it can, and owns up to the gap where it cannot."""
 
+import contextlib
 import signal
 import subprocess
 import time
+from collections import Counter
 
 import pytest
 
@@ -79,6 +81,35 @@ def test_nginx_loses_no_request_to_its_live_settings(cgroup, open_path, ini):
         assert (counted(metrics), metrics.lost("nginx")) == (site.counts(), {})
         assert bounds(metrics, DURATION) == {"4.0", "+Inf"}
         assert sonde.log.count("watching") == 1
+
+
+@pytest.mark.long
+def test_sixty_four_binaries_lose_no_request_either(cgroup, ini):
+    with nginx.fleet(cgroup, 64) as sites, Daemon(["nginx"], cgroup, file=ini) as sonde:
+        with contextlib.ExitStack() as loads:
+            for site in sites[::21]:
+                loads.enter_context(nginx.steady_load(site))
+            for text in ("buckets = 1s", "binaries = front", ""):
+                change(sonde, ini, f"[nginx]\n{text}\n")
+                for site in sites:
+                    site.get("/ok")
+        metrics = sonde.metrics()
+        assert counted(metrics) == sum((site.counts() for site in sites), Counter())
+        assert metrics.lost("nginx") == {}
+
+        # A restart is over only when every binary has its probes again.
+        ini.write_text("[nginx]\nring_size = 1M\n")
+        assert sonde.reload()
+        for site in sites:
+            site.get("/moved")
+        assert sonde.metrics().by(REQUESTS, "status") == {"301": 64}
+
+        with Nginx(cgroup, workers=1) as further:
+            wait_for_targets(sonde, 64, failed=1)
+            sites[0].stop()
+            wait_for_targets(sonde, 64)
+            further.get("/absent")
+            assert sonde.metrics().total(REQUESTS, status="404") == 1
 
 
 def test_binaries_are_taken_up_and_let_go_by_the_end_of_the_reload(cgroup, open_path, ini):

@@ -7,13 +7,6 @@
 #include "probes/sets/nginx/requests.skel.h"
 #include "probes/sets/nginx/settings.h"
 
-struct plan {
-	struct probe *probe;
-	const struct processes_bpf *shared;
-	const struct nginx_reading *reading;
-	bool used[NGINX_HOOKS];
-};
-
 bool nginx_binary_changed(const struct nginx_binary *binary)
 {
 	struct file_stamp now;
@@ -37,15 +30,16 @@ static int check_reading(struct nginx_binary *binary, const struct nginx_reading
 }
 
 /* Either the start probe or nginx's own start time, which needs the layout, is enough for latency. */
-static int choose_hooks(struct nginx_binary *binary, const struct nginx_settings *settings, struct plan *plan)
+static int choose_hooks(struct nginx_binary *binary, const struct nginx_settings *settings)
 {
-	bool labelled = !plan->reading->layout_problem;
+	bool labelled = !binary->findings.layout_problem;
 
-	if (!plan->reading->found[NGINX_HOOK_END] || (!plan->reading->found[NGINX_HOOK_START] && !labelled)) {
+	if (!binary->findings.found[NGINX_HOOK_END] ||
+	    (!binary->findings.found[NGINX_HOOK_START] && !labelled)) {
 		const char *separator = "cannot find ";
 
 		for (size_t i = 0; i < NGINX_HOOKS; i++)
-			if (!plan->reading->found[i] && i != NGINX_HOOK_SPECIAL) {
+			if (!binary->findings.found[i] && i != NGINX_HOOK_SPECIAL) {
 				buffer_printf(&binary->detail, "%s%s", separator, nginx_hook_functions[i]);
 				separator = " or ";
 			}
@@ -54,10 +48,10 @@ static int choose_hooks(struct nginx_binary *binary, const struct nginx_settings
 		return -ENOEXEC;
 	}
 
-	plan->used[NGINX_HOOK_END] = true;
-	plan->used[NGINX_HOOK_SPECIAL] = plan->reading->found[NGINX_HOOK_SPECIAL] && labelled;
-	plan->used[NGINX_HOOK_START] = plan->reading->found[NGINX_HOOK_START] &&
-				       (settings->resolution == NGINX_MICROSECOND || !labelled);
+	binary->used[NGINX_HOOK_END] = true;
+	binary->used[NGINX_HOOK_SPECIAL] = binary->findings.found[NGINX_HOOK_SPECIAL] && labelled;
+	binary->used[NGINX_HOOK_START] = binary->findings.found[NGINX_HOOK_START] &&
+					 (settings->resolution == NGINX_MICROSECOND || !labelled);
 	return 0;
 }
 
@@ -69,130 +63,101 @@ static void set_wall_offset(struct requests_bpf *bpf)
 	bpf->bss->wall_offset_ns = (int64_t)(clock_ns(CLOCK_REALTIME) - monotonic);
 }
 
-static int load(struct nginx_binary *binary, const struct plan *plan)
+static int load(const struct nginx_binary *binary, struct nginx_probes *probes, struct probe *probe,
+		const struct processes_bpf *shared)
 {
-	static const char *const shared[] = { "nginx_seats", "nginx_in_flight", "nginx_scratch",
-					      "nginx_name_cache" };
-	struct requests_bpf *bpf = binary->bpf = requests_bpf__open_opts(probe_open_options(plan->probe));
+	static const char *const maps[] = { "nginx_seats", "nginx_in_flight", "nginx_scratch",
+					    "nginx_name_cache", "nginx_handled" };
+	struct requests_bpf *bpf = probes->bpf = requests_bpf__open_opts(probe_open_options(probe));
 
 	if (!bpf)
 		return -errno;
-	bpf->rodata->layout = plan->reading->layout;
-	bpf->rodata->end_address = plan->reading->sites[NGINX_HOOK_END].address;
-	bpf_program__set_autoload(bpf->progs.nginx_special, plan->used[NGINX_HOOK_SPECIAL]);
-	bpf_program__set_autoload(bpf->progs.nginx_start, plan->used[NGINX_HOOK_START]);
+	bpf->rodata->layout = binary->findings.layout;
+	bpf->rodata->end_address = binary->findings.sites[NGINX_HOOK_END].address;
+	bpf_program__set_autoload(bpf->progs.nginx_special, binary->used[NGINX_HOOK_SPECIAL]);
+	bpf_program__set_autoload(bpf->progs.nginx_start, binary->used[NGINX_HOOK_START]);
 	set_wall_offset(bpf);
 
-	for (size_t i = 0; i < ELEMENTSOF(shared); i++) {
-		int r = bpf_map__reuse_fd(bpf_object__find_map_by_name(bpf->obj, shared[i]),
-					  bpf_object__find_map_fd_by_name(plan->shared->obj, shared[i]));
+	for (size_t i = 0; i < ELEMENTSOF(maps); i++) {
+		int r = bpf_map__reuse_fd(bpf_object__find_map_by_name(bpf->obj, maps[i]),
+					  bpf_object__find_map_fd_by_name(shared->obj, maps[i]));
 		if (r < 0)
 			return r;
 	}
-	return probe_load(plan->probe, bpf->skeleton);
+	return probe_load(probe, bpf->skeleton);
 }
 
-static int load_and_attach(struct nginx_binary *binary, const struct plan *plan)
+static int attach(const struct nginx_binary *binary, struct nginx_probes *probes, int reference)
 {
-	int r = load(binary, plan);
+	const struct bpf_program *programs[NGINX_HOOKS] = {
+		[NGINX_HOOK_END] = probes->bpf->progs.nginx_end,
+		[NGINX_HOOK_SPECIAL] = probes->bpf->progs.nginx_special,
+		[NGINX_HOOK_START] = probes->bpf->progs.nginx_start,
+	};
+	int r = 0;
+
+	for (size_t i = 0; i < NGINX_HOOKS && r == 0; i++)
+		if (binary->used[i])
+			r = uprobe_attach(programs[i], reference, &binary->findings.sites[i],
+					  &probes->links[i]);
+	return r;
+}
+
+static void begin_removing(struct nginx_probes *probes, struct uprobe_removals *removals)
+{
+	for (size_t i = NGINX_HOOKS; i-- > 0;)
+		uprobe_remove(removals, TAKE_PTR(probes->links[i]));
+}
+
+static void remove_probes(struct nginx_probes *probes, struct probe *probe)
+{
+	struct uprobe_removals removals = { 0 };
+
+	begin_removing(probes, &removals);
+	uprobe_finish_removals(&removals);
+	if (probes->bpf)
+		probe_forget(probe, probes->bpf->skeleton);
+	requests_bpf__destroy(TAKE_PTR(probes->bpf));
+}
+
+static int load_and_attach(struct nginx_binary *binary, struct probe *probe,
+			   const struct processes_bpf *shared)
+{
+	int r = load(binary, &binary->probes, probe, shared);
 
 	if (r < 0) {
 		buffer_printf(&binary->detail, "cannot load its BPF programs: %s", strerror(-r));
 		return r;
 	}
-
-	const struct bpf_program *programs[NGINX_HOOKS] = {
-		[NGINX_HOOK_END] = binary->bpf->progs.nginx_end,
-		[NGINX_HOOK_SPECIAL] = binary->bpf->progs.nginx_special,
-		[NGINX_HOOK_START] = binary->bpf->progs.nginx_start,
-	};
-	for (size_t i = 0; i < NGINX_HOOKS && r == 0; i++)
-		if (plan->used[i])
-			r = uprobe_attach(programs[i], binary->reference, &plan->reading->sites[i],
-					  &binary->links[i]);
+	r = attach(binary, &binary->probes, binary->reference);
 	if (r < 0)
 		buffer_puts(&binary->detail, uprobe_explain(r));
 	return r;
 }
 
-static void describe(struct nginx_binary *binary, const struct nginx_settings *settings,
-		     const struct plan *plan)
+static void describe(struct nginx_binary *binary, const struct nginx_settings *settings)
 {
 	struct buffer *out = &binary->detail;
 	unsigned used = 0, emulated = 0;
 
 	for (size_t i = 0; i < NGINX_HOOKS; i++) {
-		used += plan->used[i];
-		emulated += plan->used[i] && plan->reading->sites[i].emulated;
+		used += binary->used[i];
+		emulated += binary->used[i] && binary->findings.sites[i].emulated;
 	}
 	buffer_printf(out, "%s resolution, %u of %u probes on emulated instructions",
-		      plan->used[NGINX_HOOK_START] ? "microsecond" : "millisecond", emulated, used);
+		      binary->used[NGINX_HOOK_START] ? "microsecond" : "millisecond", emulated, used);
 
 	size_t healthy = out->size;
-	if (plan->reading->layout_problem)
+	if (binary->findings.layout_problem)
 		buffer_printf(out, "; latency only, with the labels \"unknown\", because %s",
-			      plan->reading->layout_problem);
-	else if (!plan->reading->found[NGINX_HOOK_SPECIAL])
+			      binary->findings.layout_problem);
+	else if (!binary->findings.found[NGINX_HOOK_SPECIAL])
 		buffer_printf(out, "; %s is missing, so an error_page will change the location",
 			      nginx_hook_functions[NGINX_HOOK_SPECIAL]);
-	if (!plan->reading->found[NGINX_HOOK_START] && settings->resolution == NGINX_MICROSECOND)
+	if (!binary->findings.found[NGINX_HOOK_START] && settings->resolution == NGINX_MICROSECOND)
 		buffer_printf(out, "; microseconds need %s, which is missing",
 			      nginx_hook_functions[NGINX_HOOK_START]);
 	binary->degraded = out->size > healthy;
-}
-
-struct nginx_binary *nginx_binary_new(struct probe *probe, const struct processes_bpf *shared,
-				      struct nginx_reading *reading)
-{
-	struct nginx_binary *binary = malloc(sizeof(*binary));
-	struct plan plan = { probe, shared, reading };
-	int r;
-
-	if (!binary)
-		return NULL;
-	*binary = (struct nginx_binary){
-		.id = reading->id,
-		.reference = TAKE_FD(reading->reference),
-		.lease = TAKE_FD(reading->lease),
-		.stamp = reading->stamp,
-	};
-	memcpy(binary->name, reading->name, sizeof(binary->name));
-	r = check_reading(binary, reading);
-	r = r ?: choose_hooks(binary, probe->settings, &plan);
-	r = r ?: load_and_attach(binary, &plan);
-	if (r < 0) {
-		binary->transient = r == -EMFILE || r == -ENFILE || r == -ENOMEM;
-		nginx_binary_detach(binary, probe);
-	} else {
-		binary->state = NGINX_BINARY_ATTACHED;
-		describe(binary, probe->settings, &plan);
-	}
-	return binary;
-}
-
-void nginx_binary_begin_detaching(struct nginx_binary *binary, struct uprobe_removals *removals)
-{
-	for (size_t i = NGINX_HOOKS; i-- > 0;)
-		uprobe_remove(removals, TAKE_PTR(binary->links[i]));
-}
-
-void nginx_binary_detach(struct nginx_binary *binary, struct probe *probe)
-{
-	struct uprobe_removals removals = { 0 };
-
-	nginx_binary_begin_detaching(binary, &removals);
-	uprobe_finish_removals(&removals);
-	if (binary->bpf)
-		probe_forget(probe, binary->bpf->skeleton);
-	requests_bpf__destroy(TAKE_PTR(binary->bpf));
-	closep(&binary->lease);
-}
-
-void nginx_binary_free(struct nginx_binary *binary)
-{
-	close(binary->reference);
-	buffer_free(&binary->detail);
-	free(binary);
 }
 
 static void add_warning(struct nginx_binary *binary, bool *given, const char *text)
@@ -204,18 +169,121 @@ static void add_warning(struct nginx_binary *binary, bool *given, const char *te
 	binary->published = false;
 }
 
+static void take_view(struct nginx_binary *binary, struct nginx_reading *reading)
+{
+	closep(&binary->lease);
+	closep(&binary->reference);
+	binary->reference = TAKE_FD(reading->reference);
+	binary->lease = TAKE_FD(reading->lease);
+	binary->stamp = reading->stamp;
+	binary->view = reading->view;
+	binary->view_in_use = true;
+	binary->runner = reading->pid;
+}
+
+struct nginx_binary *nginx_binary_new(struct probe *probe, const struct processes_bpf *shared,
+				      struct nginx_reading *reading)
+{
+	struct nginx_binary *binary = malloc(sizeof(*binary));
+	int r;
+
+	if (!binary)
+		return NULL;
+	*binary = (struct nginx_binary){
+		.id = reading->id,
+		.reference = -1,
+		.lease = -1,
+		.findings = reading->findings,
+	};
+	take_view(binary, reading);
+	memcpy(binary->name, reading->name, sizeof(binary->name));
+	r = check_reading(binary, reading);
+	r = r ?: choose_hooks(binary, probe->settings);
+	r = r ?: load_and_attach(binary, probe, shared);
+	if (r < 0) {
+		binary->transient = r == -EMFILE || r == -ENFILE || r == -ENOMEM;
+		nginx_binary_detach(binary, probe);
+	} else {
+		binary->state = NGINX_BINARY_ATTACHED;
+		describe(binary, probe->settings);
+	}
+	return binary;
+}
+
+/* handover.bpf.h has the other half. */
+static int move_probes(struct nginx_binary *binary, struct probe *probe, const struct processes_bpf *shared,
+		       int reference)
+{
+	struct nginx_probes old = binary->probes, new = { 0 };
+	int r = load(binary, &new, probe, shared);
+
+	if (r == 0) {
+		old.bpf->bss->giving_way = true;
+		new.bpf->bss->handover = monotonic_ns();
+		__atomic_store_n(&old.bpf->bss->handover, new.bpf->bss->handover, __ATOMIC_RELEASE);
+		r = attach(binary, &new, reference);
+	}
+	remove_probes(r < 0 ? &new : &old, probe);
+	if (r == 0)
+		binary->probes = new;
+	binary->probes.bpf->bss->handover = 0;
+	return r;
+}
+
+int nginx_binary_move(struct nginx_binary *binary, struct probe *probe, const struct processes_bpf *shared,
+		      struct nginx_reading *reading)
+{
+	if (binary->state == NGINX_BINARY_ATTACHED) {
+		int r = move_probes(binary, probe, shared, reading->reference);
+
+		if (r < 0) {
+			if (!binary->warned_of_move)
+				probe_log(probe, LOG_WARNING,
+					  "cannot move the probes on %s, so its mount stays busy: %s",
+					  binary->name, uprobe_explain(r));
+			binary->warned_of_move = true;
+			return r;
+		}
+		probe_log(probe, LOG_INFO, "moved the probes on %s to the mount of PID %d", binary->name,
+			  reading->pid);
+	} else {
+		closep(&reading->lease);
+	}
+	take_view(binary, reading);
+	return 0;
+}
+
+void nginx_binary_begin_detaching(struct nginx_binary *binary, struct uprobe_removals *removals)
+{
+	begin_removing(&binary->probes, removals);
+}
+
+void nginx_binary_detach(struct nginx_binary *binary, struct probe *probe)
+{
+	remove_probes(&binary->probes, probe);
+	closep(&binary->lease);
+}
+
+void nginx_binary_free(struct nginx_binary *binary)
+{
+	close(binary->reference);
+	buffer_free(&binary->detail);
+	free(binary);
+}
+
 void nginx_binary_refresh(struct nginx_binary *binary, struct probe *probe)
 {
 	bool attached = binary->state == NGINX_BINARY_ATTACHED;
+	struct requests_bpf *bpf = binary->probes.bpf;
 
-	if (binary->bpf)
-		set_wall_offset(binary->bpf);
-	if (binary->bpf && binary->bpf->bss->ends_missed)
+	if (bpf)
+		set_wall_offset(bpf);
+	if (bpf && bpf->bss->ends_missed)
 		add_warning(
 			binary, &binary->warned_of_ends,
 			"requests start but are never seen to end, so they are lost as \"unmatched\": the "
 			"compiler may have inlined ngx_http_free_request");
-	if (binary->bpf && binary->bpf->bss->layout_contradicted)
+	if (bpf && bpf->bss->layout_contradicted)
 		add_warning(
 			binary, &binary->warned_of_layout,
 			"its requests are not laid out as its tables say, so their labels read \"unknown\"");

@@ -10,22 +10,30 @@ enum nginx_binary_state {
 	NGINX_BINARY_FOREIGN, /* not nginx after all; remembered so as not to be read again */
 };
 
+struct nginx_probes {
+	struct requests_bpf *bpf;
+	struct uprobe_link *links[NGINX_HOOKS];
+};
+
 struct nginx_binary {
 	struct nginx_binary *next;
 	struct file_id id;
 	int reference, lease;
 	struct file_stamp stamp; /* when it was read */
-	pid_t runner;		 /* a process that ran it at the last search, or 0 */
+	struct table_key view;	 /* that those, and its probes, go through */
+	bool view_in_use;	 /* by some process, at the last search */
+	pid_t runner;		 /* a process that ran it then, through that view if possible; or 0 */
 	char name[NGINX_BINARY_NAME_SIZE];
 
 	enum nginx_binary_state state;
-	struct requests_bpf *bpf;
-	struct uprobe_link *links[NGINX_HOOKS];
+	struct nginx_findings findings;
+	bool used[NGINX_HOOKS];
+	struct nginx_probes probes;
 	struct buffer detail; /* how it is watched, or why it is not */
 	bool degraded;
 	bool transient; /* the failure may pass */
 
-	bool published, warned_of_ends, warned_of_layout;
+	bool published, warned_of_ends, warned_of_layout, warned_of_move;
 };
 
 struct processes_bpf;
@@ -34,6 +42,12 @@ struct processes_bpf;
  */
 struct nginx_binary *nginx_binary_new(struct probe *probe, const struct processes_bpf *shared,
 				      struct nginx_reading *reading);
+/*
+ * Lets go of its view, and takes the descriptors of a reading of the same file through another. Each request
+ * is counted once meanwhile. If it fails, the binary stays where it was.
+ */
+int nginx_binary_move(struct nginx_binary *binary, struct probe *probe, const struct processes_bpf *shared,
+		      struct nginx_reading *reading);
 /* For detaching many at once: finish the removals, and then call the next. */
 void nginx_binary_begin_detaching(struct nginx_binary *binary, struct uprobe_removals *removals);
 void nginx_binary_detach(struct nginx_binary *binary, struct probe *probe);

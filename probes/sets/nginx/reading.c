@@ -50,17 +50,17 @@ void nginx_reading_free(struct nginx_reading *reading)
 }
 
 /* Returns whether everything was there. */
-static bool look_up(struct elf_file *file, struct nginx_reading *reading)
+static bool look_up(struct elf_file *file, struct nginx_findings *findings)
 {
 	bool complete = true;
 
 	for (size_t i = 0; i < NGINX_HOOKS; i++) {
-		reading->found[i] = uprobe_locate(file, nginx_hook_functions[i], hook_arguments[i],
-						  &reading->sites[i]) == 0;
-		complete &= reading->found[i];
+		findings->found[i] = uprobe_locate(file, nginx_hook_functions[i], hook_arguments[i],
+						   &findings->sites[i]) == 0;
+		complete &= findings->found[i];
 	}
-	reading->layout_problem = nginx_layout_derive(file, &reading->layout);
-	return complete && !reading->layout_problem;
+	findings->layout_problem = nginx_layout_derive(file, &findings->layout);
+	return complete && !findings->layout_problem;
 }
 
 /* A container's debug files may be in the container or on the host. */
@@ -97,10 +97,10 @@ void nginx_read(void *job)
 	if (reading->read_error < 0 && reading->read_error != -ENOEXEC)
 		return;
 	reading->usable = file && elf_file_is_native(file);
-	complete = reading->usable && look_up(file, reading);
-	reading->foreign = !reading->certain && !reading->found[NGINX_HOOK_END] &&
+	complete = reading->usable && look_up(file, &reading->findings);
+	reading->foreign = !reading->certain && !reading->findings.found[NGINX_HOOK_END] &&
 			   !(reading->usable && nginx_layout_is_nginx(file));
 	if (reading->usable && !reading->foreign && !complete &&
 	    add_debug_file(file, reading->pid, reading->path))
-		look_up(file, reading);
+		look_up(file, &reading->findings);
 }

@@ -1,6 +1,7 @@
 /* Reading a binary to see where its probes would go. This is a file job, so it owns all that it touches. */
 #pragma once
 
+#include "base/table.h"
 #include "probes/host/file_id.h"
 #include "probes/host/process.h"
 #include "probes/host/uprobe.h"
@@ -18,11 +19,20 @@ enum nginx_hook {
 
 extern const char *const nginx_hook_functions[NGINX_HOOKS];
 
+/* Where a binary's probes go, and what they read. */
+struct nginx_findings {
+	struct uprobe_site sites[NGINX_HOOKS];
+	bool found[NGINX_HOOKS];
+	struct nginx_layout layout;
+	const char *layout_problem;
+};
+
 struct nginx_reading {
 	struct nginx_reading *next;
 	struct file_resolver *resolver;
 	int reference;
 	struct file_stamp stamp;
+	struct table_key view;		   /* the file and the mount that it is read through */
 	pid_t pid;			   /* that runs it */
 	char path[PATH_MAX];		   /* as that process sees it */
 	char name[NGINX_BINARY_NAME_SIZE]; /* for people: the path and the PID */
@@ -39,10 +49,7 @@ struct nginx_reading {
 	int read_error;
 	bool foreign; /* not nginx after all */
 	bool usable;  /* a program for this CPU */
-	struct uprobe_site sites[NGINX_HOOKS];
-	bool found[NGINX_HOOKS];
-	struct nginx_layout layout;
-	const char *layout_problem;
+	struct nginx_findings findings;
 };
 
 /* Takes `reference`, also when it returns NULL for want of memory. */

@@ -1,6 +1,7 @@
 /* Maps that processes.bpf.c creates, and that the requests.bpf.c of every binary then uses. */
 #pragma once
 
+#include "probes/sets/nginx/handover.bpf.h"
 #include "probes/sets/nginx/in_flight.bpf.h"
 
 struct request_room {

@@ -45,6 +45,14 @@ def test_containers_of_one_image_equal_their_logs(cgroup, open_path):
         wait_for_targets(sonde, 1)
 
 
+def test_probes_move_between_containers_and_miss_nothing(cgroup, open_path):
+    subprocess.run(["modprobe", "overlay"], check=True)
+    image = nginx.image("1.26", open_path / "image")
+    with Daemon(["nginx"], cgroup) as sonde:
+        (stopped,) = nginx.replace_containers_under_load(sonde, cgroup, image, 1)
+        wait_until(stopped.layers_are_free, "the overlay to go")
+
+
 def test_a_step_of_the_clock_is_not_latency(cgroup):
     with Nginx(cgroup, "1.26", workers=1) as site, Daemon(["nginx"], cgroup) as sonde:
         wall, began = time.time(), time.monotonic()
