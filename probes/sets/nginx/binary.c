@@ -3,9 +3,19 @@
 #include <errno.h>
 
 #include "base/clock.h"
-#include "probes/sets/nginx/processes.skel.h"
 #include "probes/sets/nginx/requests.skel.h"
 #include "probes/sets/nginx/settings.h"
+
+int nginx_shared_init(struct nginx_shared *shared, struct probe *probe, const struct bpf_object *maps)
+{
+	const struct btf *kernel = probe_kernel_btf(probe);
+	struct requests_bpf *bpf = kernel ? requests_bpf__open() : NULL;
+	int r = bpf ? kernel_types_new(kernel, bpf->obj, &shared->types) : -errno;
+
+	requests_bpf__destroy(bpf);
+	shared->maps = maps;
+	return r < 0 ? probe_fail(probe, r, "cannot read the kernel's types: %s", strerror(-r)) : 0;
+}
 
 bool nginx_binary_changed(const struct nginx_binary *binary)
 {
@@ -64,11 +74,12 @@ static void set_wall_offset(struct requests_bpf *bpf)
 }
 
 static int load(const struct nginx_binary *binary, struct nginx_probes *probes, struct probe *probe,
-		const struct processes_bpf *shared)
+		const struct nginx_shared *shared)
 {
 	static const char *const maps[] = { "nginx_seats", "nginx_in_flight", "nginx_scratch",
 					    "nginx_name_cache", "nginx_handled" };
-	struct requests_bpf *bpf = probes->bpf = requests_bpf__open_opts(probe_open_options(probe));
+	struct requests_bpf *bpf = probes->bpf =
+		requests_bpf__open_opts(kernel_types_open_options(shared->types));
 
 	if (!bpf)
 		return -errno;
@@ -80,7 +91,7 @@ static int load(const struct nginx_binary *binary, struct nginx_probes *probes, 
 
 	for (size_t i = 0; i < ELEMENTSOF(maps); i++) {
 		int r = bpf_map__reuse_fd(bpf_object__find_map_by_name(bpf->obj, maps[i]),
-					  bpf_object__find_map_fd_by_name(shared->obj, maps[i]));
+					  bpf_object__find_map_fd_by_name(shared->maps, maps[i]));
 		if (r < 0)
 			return r;
 	}
@@ -121,7 +132,7 @@ static void remove_probes(struct nginx_probes *probes, struct probe *probe)
 }
 
 static int load_and_attach(struct nginx_binary *binary, struct probe *probe,
-			   const struct processes_bpf *shared)
+			   const struct nginx_shared *shared)
 {
 	int r = load(binary, &binary->probes, probe, shared);
 
@@ -181,7 +192,7 @@ static void take_view(struct nginx_binary *binary, struct nginx_reading *reading
 	binary->runner = reading->pid;
 }
 
-struct nginx_binary *nginx_binary_new(struct probe *probe, const struct processes_bpf *shared,
+struct nginx_binary *nginx_binary_new(struct probe *probe, const struct nginx_shared *shared,
 				      struct nginx_reading *reading)
 {
 	struct nginx_binary *binary = malloc(sizeof(*binary));
@@ -211,7 +222,7 @@ struct nginx_binary *nginx_binary_new(struct probe *probe, const struct processe
 }
 
 /* handover.bpf.h has the other half. */
-static int move_probes(struct nginx_binary *binary, struct probe *probe, const struct processes_bpf *shared,
+static int move_probes(struct nginx_binary *binary, struct probe *probe, const struct nginx_shared *shared,
 		       int reference)
 {
 	struct nginx_probes old = binary->probes, new = { 0 };
@@ -230,7 +241,7 @@ static int move_probes(struct nginx_binary *binary, struct probe *probe, const s
 	return r;
 }
 
-int nginx_binary_move(struct nginx_binary *binary, struct probe *probe, const struct processes_bpf *shared,
+int nginx_binary_move(struct nginx_binary *binary, struct probe *probe, const struct nginx_shared *shared,
 		      struct nginx_reading *reading)
 {
 	if (binary->state == NGINX_BINARY_ATTACHED) {

@@ -1,6 +1,7 @@
 /* One nginx binary and the probes on it. Everything but nginx_binary_refresh() runs on a helper thread. */
 #pragma once
 
+#include "probes/host/kernel_types.h"
 #include "probes/probe_set.h"
 #include "probes/sets/nginx/reading.h"
 
@@ -36,17 +37,24 @@ struct nginx_binary {
 	bool published, warned_of_ends, warned_of_layout, warned_of_move;
 };
 
-struct processes_bpf;
+/* What the programs of every binary are loaded with. */
+struct nginx_shared {
+	const struct bpf_object *maps;
+	struct kernel_types *types;
+};
+
+/* From the set's `load`. It has called probe_fail() if it fails. */
+int nginx_shared_init(struct nginx_shared *shared, struct probe *probe, const struct bpf_object *maps);
 
 /* Takes the reading's descriptors and attaches, leaving the outcome in `state` and `detail`. NULL: no memory.
  */
-struct nginx_binary *nginx_binary_new(struct probe *probe, const struct processes_bpf *shared,
+struct nginx_binary *nginx_binary_new(struct probe *probe, const struct nginx_shared *shared,
 				      struct nginx_reading *reading);
 /*
  * Lets go of its view, and takes the descriptors of a reading of the same file through another. Each request
  * is counted once meanwhile. If it fails, the binary stays where it was.
  */
-int nginx_binary_move(struct nginx_binary *binary, struct probe *probe, const struct processes_bpf *shared,
+int nginx_binary_move(struct nginx_binary *binary, struct probe *probe, const struct nginx_shared *shared,
 		      struct nginx_reading *reading);
 /* For detaching many at once: finish the removals, and then call the next. */
 void nginx_binary_begin_detaching(struct nginx_binary *binary, struct uprobe_removals *removals);

@@ -39,6 +39,7 @@ int nginx_search_load(struct nginx_search *search, struct probe *probe)
 	bpf_program__set_autoload(search->bpf->progs.nginx_moved, probe->scope != NULL);
 
 	int r = probe_load(probe, search->bpf->skeleton);
+	r = r ?: nginx_shared_init(&search->shared, probe, search->bpf->obj);
 	if (r < 0)
 		return r;
 	r = file_resolver_new(&search->resolver);
@@ -63,6 +64,7 @@ void nginx_search_unload(struct nginx_search *search, struct probe *probe)
 	}
 	table_clear(&search->views);
 	file_resolver_release(search->resolver);
+	kernel_types_free(search->shared.types);
 	processes_bpf__destroy(search->bpf);
 }
 
@@ -127,7 +129,8 @@ static void make_binary(void *user, size_t index)
 {
 	struct batch *batch = user;
 
-	batch->binaries[index] = nginx_binary_new(batch->probe, batch->search->bpf, batch->readings[index]);
+	batch->binaries[index] =
+		nginx_binary_new(batch->probe, &batch->search->shared, batch->readings[index]);
 }
 
 /* Returns whether to go on: a binary that gets no probes leaves room for another. */
@@ -167,7 +170,7 @@ static void take_reading(struct nginx_search *search, struct probe *probe, struc
 	if (binary && !binary->runner)
 		binary->runner = reading->pid;
 	if (binary && !binary->view_in_use)
-		r = nginx_binary_move(binary, probe, search->bpf, reading);
+		r = nginx_binary_move(binary, probe, &search->shared, reading);
 	if (may_pass(r))
 		search->error = r;
 	if (view && binary) {

@@ -14,6 +14,7 @@
 
 struct nginx_search {
 	struct processes_bpf *bpf;
+	struct nginx_shared shared;
 	struct file_resolver *resolver;
 	struct table views;
 	struct nginx_binary *binaries;
