@@ -442,7 +442,7 @@ def wait_for_targets(sonde, attached, failed=0):
 
 
 def replace_containers_under_load(sonde, cgroup, image, rounds):
-    """Yields each container once the probes have left its mount for that of the next, which is busy meanwhile."""
+    """Yields each container once the probes have moved from it to the next, which is busy meanwhile."""
     with contextlib.ExitStack() as stack:
         old = stack.enter_context(Nginx(cgroup, image=image, workers=1))
         wait_for_targets(sonde, 1)

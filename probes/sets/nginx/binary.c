@@ -73,7 +73,7 @@ static void set_wall_offset(struct requests_bpf *bpf)
 	bpf->bss->wall_offset_ns = (int64_t)(clock_ns(CLOCK_REALTIME) - monotonic);
 }
 
-static int load(const struct nginx_binary *binary, struct nginx_probes *probes, struct probe *probe,
+static int load(struct nginx_binary *binary, struct nginx_probes *probes, struct probe *probe,
 		const struct nginx_shared *shared)
 {
 	static const char *const maps[] = { "nginx_seats", "nginx_in_flight", "nginx_scratch",
@@ -82,7 +82,7 @@ static int load(const struct nginx_binary *binary, struct nginx_probes *probes, 
 		requests_bpf__open_opts(kernel_types_open_options(shared->types));
 
 	if (!bpf)
-		return -errno;
+		return -ENOMEM; /* opening an object only parses it */
 	bpf->rodata->layout = binary->findings.layout;
 	bpf->rodata->end_address = binary->findings.sites[NGINX_HOOK_END].address;
 	bpf_program__set_autoload(bpf->progs.nginx_special, binary->used[NGINX_HOOK_SPECIAL]);
