@@ -137,6 +137,7 @@ static int list_extend(const struct setting *setting, struct string_list *list, 
 		       struct buffer *why)
 {
 	_cleanup_free_ char *copy = strdup(text);
+	size_t most = setting->max ?: SETTING_LIST_MAX;
 	char *rest = NULL;
 
 	if (!copy)
@@ -146,8 +147,8 @@ static int list_extend(const struct setting *setting, struct string_list *list, 
 		char **items;
 		int r;
 
-		if (list->count == SETTING_LIST_MAX)
-			return refuse(why, "a list holds at most %d items", SETTING_LIST_MAX);
+		if (list->count == most)
+			return refuse(why, "a list holds at most %zu items", most);
 		items = reallocarray(list->items, list->count + 1, sizeof(*items));
 		if (!items)
 			return out_of_memory(why);

@@ -49,7 +49,8 @@ struct setting {
 	const char *fallback; /* the default, as it would be written; NULL leaves the value zero or empty */
 	const char *help;     /* one sentence */
 	/* The rest is optional. */
-	uint64_t min, max;	    /* of a number, size or duration; a max of 0 means no limit */
+	uint64_t min,
+		max; /* of a number, size or duration, or a list's most items; a max of 0 means no limit */
 	const char *const *choices; /* ends in NULL */
 	/* Checks a string, list item or pair, and on refusal says why. Empty text passes unless `min` is set.
 	 */
