@@ -24,8 +24,18 @@ from harness.util import ROOT
 BOOT_MODULES = ("virtio_pci", "9pnet_virtio", "9p", "overlay")
 SPARE_DISKS = 2
 SPARE_DISK_BYTES = 1 << 30
-# Lines that the kernel prints when it has been harmed.
-KERNEL_FAULTS = ("BUG: kernel", "BUG: unable", "Oops", "Kernel panic", "general protection fault")
+# Lines that the kernel prints when it has been harmed. A warning is one: it panics a host with panic_on_warn.
+KERNEL_FAULTS = (
+    "WARNING:",
+    "BUG: kernel",
+    "BUG: unable",
+    "BUG: scheduling",
+    "BUG: sleeping",
+    "kernel BUG",
+    "Oops",
+    "Kernel panic",
+    "general protection fault",
+)
 
 
 @dataclasses.dataclass(frozen=True)
