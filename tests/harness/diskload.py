@@ -11,6 +11,7 @@ from .util import command, wait_until, workload
 
 BYTES = "sonde_block_io_bytes_total"
 OPERATIONS = "sonde_block_io_operations_total"
+TIMED = "sonde_block_io_duration_seconds_count"
 DATA = ("foreground", "writeback")
 
 FIO_ENGINES = {
@@ -127,6 +128,11 @@ def bytes_by(records, *keys, **wanted):
 def attributed_share(metrics):
     """The part of all bytes that has a process as its origin."""
     return 1 - metrics.total(BYTES, comm=None) / metrics.total(BYTES)
+
+
+def unexpected_losses(metrics):
+    """All but those of hooks that the kernel did not run, which may happen at any time."""
+    return {why: count for why, count in metrics.lost("io").items() if why not in ("skipped", "unmatched")}
 
 
 def data_written(metrics, **labels):

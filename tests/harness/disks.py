@@ -30,6 +30,7 @@ _LOOP_CTL_ADD = 0x4C80
 _LOOP_CTL_REMOVE = 0x4C81
 _LO_FLAGS_AUTOCLEAR = 4
 _LO_FLAGS_PARTSCAN = 8
+_LO_FLAGS_DIRECT_IO = 16
 
 # Lazy initialisation would have a kernel thread write in the middle of a test.
 _MKFS = {
@@ -90,15 +91,18 @@ class Disk:
         while time.monotonic() < deadline:
             before = self.stats()
             time.sleep(0.02)
-            if self._counters()[8] == 0 and self.stats() == before:
+            if self.in_flight() == 0 and self.stats() == before:
                 return before
         raise TimeoutError(f"{self.name} never went quiet")
+
+    def in_flight(self):
+        return self._counters()[8]
 
     def tune(self, name, value):
         Path("/sys/block", self.name, "queue", name).write_text(str(value))
 
-    def format(self, filesystem):
-        command(*_MKFS[filesystem], self.path)
+    def format(self, filesystem, *options):
+        command(*_MKFS[filesystem], *options, self.path)
         return self
 
     def mount(self, options="noatime"):
@@ -124,6 +128,15 @@ class Disk:
         """Has another process, named sync, ask for this filesystem's writeback."""
         command("sync", "-f", self.mountpoint)
 
+    @contextlib.contextmanager
+    def frozen(self):
+        """Writes everything out, metadata included. Over the block, writes to the filesystem wait."""
+        command("fsfreeze", "--freeze", self.mountpoint)
+        try:
+            yield
+        finally:
+            command("fsfreeze", "--unfreeze", self.mountpoint)
+
     def __truediv__(self, name):
         return self.mountpoint / name
 
@@ -138,18 +151,25 @@ class Disk:
 
 
 class LoopDisk(Disk):
-    """A new loop device, with a filesystem made and mounted if one is named. close() removes the device."""
+    """A new loop device, with a filesystem made and mounted if one is named. close() removes the device.
 
-    def __init__(self, filesystem=None, size=512 * MIB, number=None):
-        self._memory = os.memfd_create("sonde-disk", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
-        os.ftruncate(self._memory, size)
+    It is backed by memory, or by the file or device `backing`, which with `direct` it uses past the cache.
+    """
+
+    def __init__(self, filesystem=None, size=512 * MIB, number=None, backing=None, direct=False):
+        if backing:
+            self._memory = os.open(backing, os.O_RDWR | (os.O_DIRECT if direct else 0))
+        else:
+            self._memory = os.memfd_create("sonde-disk", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+            os.ftruncate(self._memory, size)
         self._partitions = []
         self.number = self._add(number)
         super().__init__(f"/dev/loop{self.number}")
         self._fd = os.open(self.path, os.O_RDWR)
         config = bytearray(304)  # struct loop_config
         struct.pack_into("I", config, 0, self._memory)
-        struct.pack_into("I", config, 60, _LO_FLAGS_AUTOCLEAR | _LO_FLAGS_PARTSCAN)
+        flags = _LO_FLAGS_AUTOCLEAR | _LO_FLAGS_PARTSCAN | (_LO_FLAGS_DIRECT_IO if direct else 0)
+        struct.pack_into("I", config, 60, flags)
         fcntl.ioctl(self._fd, _LOOP_CONFIGURE, config)
         if filesystem:
             self.format(filesystem).mount()

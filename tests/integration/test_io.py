@@ -12,6 +12,7 @@ from harness.diskload import (
     DATA,
     FIO_ENGINES,
     OPERATIONS,
+    TIMED,
     attributed_share,
     bytes_by,
     cold_file,
@@ -24,10 +25,11 @@ from harness.diskload import (
     sized_file,
     start,
     trace,
+    unexpected_losses,
     watch,
 )
 from harness.disks import KIB, MIB, LoopDisk, evict
-from harness.sonde import Daemon
+from harness.sonde import Daemon, run
 from harness.util import command
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -58,7 +60,7 @@ def test_bytes_and_requests_equal_diskstats(disk, engine):
         metrics = sonde.metrics()
     assert metrics.total(BYTES, comm="fio", op="read") > MIB
     assert metrics.total(BYTES, comm="fio") > 0.99 * metrics.total(BYTES)
-    assert metrics.total("sonde_block_io_duration_seconds_count") == metrics.total(OPERATIONS)
+    assert metrics.total(TIMED) + metrics.lost("io").get("unmatched", 0) == metrics.total(OPERATIONS)
     assert set(metrics.by(BYTES, "device", "layer")) == {(disk.name, "physical")}
 
 
@@ -310,7 +312,7 @@ def test_a_mixed_load_is_attributed(disk):
     assert not [
         comm for comm in metrics.by(BYTES, "comm") if comm and comm.startswith(("kworker", "jbd2", "xfs"))
     ]
-    assert set(metrics.lost("io")) <= {"skipped"}
+    assert not unexpected_losses(metrics)
 
 
 # ---- Devices and scope ----
@@ -330,6 +332,18 @@ def test_partitions_keep_the_origin_and_count_once():
             assert data_written(whole.metrics()) == {"one": MIB, "two": 2 * MIB}
             assert set(whole.metrics().by(BYTES, "comm", cause="journal")) >= {"one", "two"}
             assert data_written(part.metrics()) == {"two": 2 * MIB}
+
+
+def test_check_refuses_more_devices_than_run_can_watch():
+    def check(count):
+        return run(
+            "check", "-c", "/dev/null", "-o", "io.devices=" + ",".join(f"none{n}" for n in range(count))
+        )
+
+    assert check(32).returncode == 0
+    refused = check(33)
+    assert refused.returncode != 0
+    assert "at most 32" in refused.stderr
 
 
 def test_other_devices_are_left_out(disk):

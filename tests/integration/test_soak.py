@@ -23,7 +23,7 @@ ROUNDS_MIN = 6
 # No tracepoint tells when a file is clean, so io keeps entries until their room is needed. Tables this small
 # are full early in a long run, and the rest of it shows that eviction costs no count.
 SMALL_TABLES = {"io.tracked_origins": 256, "io.tracked_files": 64, "io.tracked_ranges": 256}
-KEPT_UNTIL_FULL = {"io_origins", "io_files", "io_ranges"}
+KEPT_UNTIL_FULL = {"io_origins", "io_files", "io_ranges", "io_claims"}
 # io keeps the entries of finished I/Os for reuse, in up to an eighth of their table.
 TRACKED_BIOS = 256
 
@@ -85,6 +85,11 @@ def machine(cgroup, stage):
         yield Machine(stack, cgroup, stage)
 
 
+def avoidable(name, reasons):
+    """The kernel may skip any hook. An I/O whose completion it skipped is counted, but has no latency."""
+    return set(reasons) - {"skipped"} - ({"unmatched"} if name == "io" else set())
+
+
 def footprint(sonde):
     return {
         "resident": sonde.resident_bytes(),
@@ -128,7 +133,7 @@ def test_counts_stay_exact_and_the_footprint_flat_under_churn(machine, cgroup, t
         late = [footprint(steady), footprint(restarted)]
         lost = {name: steady.metrics().lost(name) for name in SETS}
         print(f"\n{number} rounds, {dict(machine.made)}\nearly: {early}\nlate: {late}\nlost: {lost}")
-    assert not any(set(reasons) - {"skipped"} for reasons in lost.values())
+    assert not any(avoidable(name, reasons) for name, reasons in lost.items())
     for before, after in zip(early, late, strict=True):
         assert after["resident"] - before["resident"] < 2 * MIB or steady.sanitized
         assert after["descriptors"] <= before["descriptors"] + 2
@@ -141,5 +146,5 @@ def test_a_flood_in_one_set_costs_the_others_nothing(machine, cgroup, stage):
         machine.round(0, lambda: None)
         flood.process.send_signal(signal.SIGKILL)
         machine.check(sonde, set(SETS) - {"opens"})
-        losers = {name for name in SETS if set(sonde.metrics().lost(name)) - {"skipped"}}
+        losers = {name for name in SETS if avoidable(name, sonde.metrics().lost(name))}
     assert losers == {"opens"}

@@ -138,6 +138,17 @@ static void test_a_family_has_partitions_and_holders_once_each(void **state)
 	assert_memory_equal(family.numbers, expected, sizeof(expected));
 }
 
+static void test_a_family_says_when_it_has_no_room(void **state)
+{
+	struct io_device_numbers family = { .count = IO_FILESYSTEMS_MAX - 2 };
+
+	io_device_add_family(*state, "dm-0", &family);
+	assert_false(family.truncated);
+	io_device_add_family(*state, "sdb", &family);
+	assert_true(family.truncated);
+	assert_int_equal(family.count, IO_FILESYSTEMS_MAX);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -147,6 +158,7 @@ int main(void)
 		cmocka_unit_test(test_syscall_names),
 		cmocka_unit_test(test_names_resolve_to_a_disk_and_a_partition),
 		cmocka_unit_test(test_a_family_has_partitions_and_holders_once_each),
+		cmocka_unit_test(test_a_family_says_when_it_has_no_room),
 	};
 
 	return cmocka_run_group_tests(tests, make_sysfs, remove_sysfs);

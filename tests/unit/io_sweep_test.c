@@ -45,7 +45,7 @@ static int map_delete(struct table *map, const __u64 *key)
 #define bpf_map_update_elem map_update
 #define bpf_map_delete_elem map_delete
 #define sonde_add(pointer, amount) (*(pointer) += (amount))
-#define sonde_lose(reason) fail()
+#define table_lose(table) fail()
 #include "probes/sets/io/flight_table.bpf.h"
 #undef bpf_map_delete_elem
 
@@ -64,8 +64,8 @@ static void submit(uint8_t flags)
 	};
 
 	if (flags & FLIGHT_ALIASED)
-		flight_keep(VECTORS, &flight);
-	flight_keep(BIO, &flight);
+		flight_keep(VECTORS, flight_entry(VECTORS, flight.generation), &flight);
+	flight_keep(BIO, flight_entry(BIO, flight.generation), &flight);
 }
 
 static void complete(void)
@@ -115,7 +115,7 @@ static int set_up(void **state _unused_)
 	flight_entries = 0;
 	flight_generations = 0;
 	now_ns = 0;
-	sweep = (struct io_sweep){ -1, &flight_entries, &flight_generations, IO_SWEEP_NS };
+	sweep = (struct io_sweep){ -1, &flight_entries, &flight_generations, &flights_changed, IO_SWEEP_NS };
 	return 0;
 }
 
@@ -165,11 +165,43 @@ TEST(a_bio_that_is_submitted_again_leaves_nothing_behind)
 	assert_int_equal(let_pass(1000), 0);
 }
 
+static void count_open(void *user, uint64_t bio, uint64_t start_ns)
+{
+	assert_int_equal(bio, BIO);
+	assert_int_equal(start_ns, flight_find(BIO)->start_ns);
+	++*(unsigned *)user;
+}
+
+static unsigned open_before(uint64_t time_ns)
+{
+	unsigned count = 0;
+
+	io_sweep_find_open(&sweep, time_ns, count_open, &count);
+	return count;
+}
+
+TEST(an_open_bio_is_checked_until_it_completes_whatever_its_generation)
+{
+	for (int round = 0; round < 4; round++) {
+		submit(FLIGHT_ALIASED);
+		assert_int_equal(open_before(now_ns), 0);
+		for (int second = 0; second < 70; second++) {
+			let_pass(1);
+			assert_int_equal(open_before(now_ns), 1);
+		}
+		complete();
+		assert_int_equal(open_before(now_ns), 0);
+		assert_false(flights_changed);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test_setup(a_bio_that_comes_between_the_look_and_the_delete_is_kept, set_up),
 		cmocka_unit_test_setup(a_slow_bio_is_found_at_any_time, set_up),
+		cmocka_unit_test_setup(an_open_bio_is_checked_until_it_completes_whatever_its_generation,
+				       set_up),
 		cmocka_unit_test_setup(a_missed_completion_is_counted_once, set_up),
 		cmocka_unit_test_setup(a_bio_that_is_submitted_again_leaves_nothing_behind, set_up),
 	};

@@ -6,8 +6,9 @@
  *   write, pwrite, read   BYTES in calls of BLOCK, starting at OFFSET and EVERY bytes apart
  *   store, load           the same through a shared mapping
  *   churn                 in the directory PATH, creates and writes BYTES / BLOCK files
- *   fill                  fills BYTES of memory and reads it back, to swap under a limit
- *   -d  O_DIRECT      -f  fsync each file      -t  do the work on a thread of that name
+ *   crowd                 the same, but each file by a new process: NAME1 writes one BLOCK, and so on to
+ * NAME4 fill                  fills BYTES of memory and reads it back, to swap under a limit -d  O_DIRECT -f
+ * fsync each file      -t  do the work on a thread of that name
  */
 #ifndef _GNU_SOURCE
 #define _GNU_SOURCE
@@ -22,10 +23,11 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 struct job {
-	const char *mode, *path, *thread;
+	const char *name, *mode, *path, *thread;
 	size_t bytes, block, offset, every;
 	bool direct, sync;
 	char *buffer;
@@ -90,6 +92,30 @@ static void churn(const struct job *job)
 	}
 }
 
+static void crowd(const struct job *job)
+{
+	for (size_t i = 0; i < job->bytes / job->block; i++) {
+		pid_t child = fork();
+		int status;
+
+		if (child == 0) {
+			char text[PATH_MAX];
+			int fd;
+
+			snprintf(text, sizeof(text), "%s%zu", job->name, i % 4 + 1);
+			prctl(PR_SET_NAME, text);
+			snprintf(text, sizeof(text), "%s/%d-%zu", job->path, getppid(), i);
+			fd = open(text, O_WRONLY | O_CREAT, 0600);
+			for (size_t blocks = i % 4 + 1; blocks > 0; blocks--)
+				if (write(fd, job->buffer, job->block) < 0)
+					err(1, "%s", text);
+			_exit(0);
+		}
+		if (child < 0 || waitpid(child, &status, 0) < 0 || status != 0)
+			errx(1, "a process failed");
+	}
+}
+
 static void fill_memory(const struct job *job)
 {
 	char *map = mmap(NULL, job->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -112,6 +138,10 @@ static void *work(void *argument)
 		prctl(PR_SET_NAME, job->thread);
 	if (is(job, "churn")) {
 		churn(job);
+		return NULL;
+	}
+	if (is(job, "crowd")) {
+		crowd(job);
 		return NULL;
 	}
 	if (is(job, "fill")) {
@@ -159,6 +189,7 @@ int main(int argc, char **argv)
 	if (argc - optind != 4 || job.block == 0)
 		errx(2, "usage: diskwork NAME MODE PATH BYTES [options]");
 	prctl(PR_SET_NAME, argv[optind]);
+	job.name = argv[optind];
 	job.mode = argv[optind + 1];
 	job.path = argv[optind + 2];
 	job.bytes = strtoul(argv[optind + 3], NULL, 0);

@@ -9,6 +9,9 @@
 
 #include "probes/sets/io/flight.bpf.h"
 
+/* For an event that user space has asked for, and takes as soon as the program returns. */
+struct io_completion handed_event;
+
 static __always_inline enum io_op classify(__u32 flags, __u32 bytes)
 {
 	__u32 op = flags & REQ_OP_MASK;
@@ -23,7 +26,8 @@ static __always_inline enum io_op classify(__u32 flags, __u32 bytes)
 
 static __always_inline bool piece_wanted(const struct io_completion *event)
 {
-	if (sonde.filter.slower_ns && event->duration_ns < sonde.filter.slower_ns)
+	if (sonde.filter.slower_ns &&
+	    (!(event->header.flags & IO_HAS_DURATION) || event->duration_ns < sonde.filter.slower_ns))
 		return false;
 	return !config.by_sector || (event->bytes && event->sector <= config.last_sector &&
 				     event->sector + (event->bytes >> SECTOR_SHIFT) > config.first_sector);
@@ -39,9 +43,9 @@ __noinline int send_piece(int slot)
 		return 0;
 	event = &work->event;
 	if (work->piece_origin != ORIGIN_UNKNOWN) {
-		entry = bpf_map_lookup_elem(&io_origins, &work->piece_origin);
+		entry = origin_find(&work->piece_origin);
 		if (!entry)
-			sonde_lose(LOSS_MAP_FULL);
+			table_lose(IO_ORIGINS);
 	}
 	work->piece_origin = ORIGIN_NONE;
 	if (work->muted || (!entry && origins_limited()) || !piece_wanted(event))
@@ -59,7 +63,10 @@ __noinline int send_piece(int slot)
 		if (work->piece_cause != IO_SWAP)
 			event->header.cause = IO_UNKNOWN;
 	}
-	sonde_submit(event, sonde.recording ? sizeof(*event) : IO_COMPLETION_BRIEF);
+	if (work->by_hand)
+		handed_event = *event;
+	else
+		sonde_submit(event, sonde.recording ? sizeof(*event) : IO_COMPLETION_BRIEF);
 	event->header.flags &= ~IO_FIRST_PIECE;
 	return 0;
 }
@@ -174,12 +181,21 @@ __noinline int take_bio(int slot, __u64 vectors, __u64 sector, __u32 bytes)
 		key = (__u64)BPF_CORE_READ(bio, bi_private);
 		flight = flight_holding(key, vectors, work->disk, sector);
 	}
-	if (!flight)
+	if (!flight) {
+		/* A zoned disk moves a bio after its submission. Its entry must not pass for an unseen one
+		 * later. */
+		flight = flight_find((__u64)bio);
+		if (flight && flight->vectors == vectors && flight->disk == work->disk &&
+		    flight->size == bytes)
+			flight_forget((__u64)bio, flight);
 		return take_stray(slot, (__u64)bio, bytes);
+	}
 	work->flight = *flight;
 	/* The parts of a split can complete on several CPUs at once. */
-	if (bytes != flight->size)
+	if (bytes != flight->size) {
 		sonde_add(&flight->remaining, -bytes);
+		sonde_add(&flight->requests, -work->leads);
+	}
 	if (bytes == flight->size || *(volatile __s32 *)&flight->remaining <= 0)
 		flight_forget(key, flight);
 	take_flight(slot, work, bytes);
@@ -204,6 +220,7 @@ __noinline int next_piece(int slot)
 	bio = (struct bio *)work->bio;
 	if (!bio)
 		return 0;
+	work->leads = false;
 	take_bio(slot, (__u64)BPF_CORE_READ(bio, bi_io_vec), BPF_CORE_READ(bio, bi_iter.bi_sector),
 		 BPF_CORE_READ(bio, bi_iter.bi_size));
 	return 1;
@@ -221,14 +238,15 @@ static __always_inline void finish(int slot, struct work *work)
 }
 
 /* Returns whether this completion is to be reported. Even if not, its bios must leave the table. */
-static __always_inline bool begin(struct work *work, struct gendisk *disk, __u32 partition, int status)
+static __always_inline bool begin_named(struct work *work, __u64 disk, const __u64 *name, __u32 partition,
+					int status)
 {
 	struct io_completion *event = &work->event;
-	const __u64 *name = (const __u64 *)disk->disk_name;
 	__u64 *device = (__u64 *)event->device;
 	__u32 watch = 0;
 
-	work->disk = (__u64)disk;
+	work->disk = disk;
+	work->leads = work->by_hand = false;
 	work->piece_origin = ORIGIN_NONE;
 	work->cursor.left = 0;
 	work->bio = work->start_ns = 0;
@@ -236,7 +254,7 @@ static __always_inline bool begin(struct work *work, struct gendisk *disk, __u32
 					    .flags = IO_FIRST_PIECE,
 					    .status = status };
 	if (config.watch_count) {
-		watch = disk_watch(disk, partition);
+		watch = find_watch(name[0], name[1], name[2], name[3], partition);
 		if (watch >= IO_DEVICES_MAX)
 			return false;
 		for (int i = 0; i < IO_DEVICE_NAME_SIZE / 8; i++)
@@ -246,6 +264,11 @@ static __always_inline bool begin(struct work *work, struct gendisk *disk, __u32
 			device[i] = name[i];
 	}
 	return status || !sonde.filter.failures_only;
+}
+
+static __always_inline bool begin(struct work *work, struct gendisk *disk, __u32 partition, int status)
+{
+	return begin_named(work, (__u64)disk, (const __u64 *)disk->disk_name, partition, status);
 }
 
 static __always_inline void take_all_of_flight(int slot, struct work *work, __u32 flags)
@@ -335,7 +358,8 @@ int BPF_PROG(io_request_done, struct request *request, int status, __u32 bytes)
 	work->left = bytes;
 	work->sector = 0;
 	work->event.header.op = classify(bio->bi_opf, bytes);
-	if (bytes >= request->__data_len)
+	work->leads = bytes >= request->__data_len;
+	if (work->leads)
 		work->event.header.flags |= IO_ENDS_REQUEST;
 	/* Most requests have one bio, and here its fields cost no helper calls. */
 	if (bytes)
@@ -348,7 +372,10 @@ int BPF_PROG(io_request_done, struct request *request, int status, __u32 bytes)
 	return 0;
 }
 
-/* On a device with requests, this fires only for a bio that failed before it became one. */
+/*
+ * On a device with requests, this fires only for a bio that never became one: it failed, or a copy of it went
+ * in its place, to be encrypted or bounced, and has been counted.
+ */
 SEC("tp_btf/block_bio_complete")
 int io_bio_done(__u64 *ctx)
 {
@@ -361,7 +388,7 @@ int io_bio_done(__u64 *ctx)
 	struct work *work;
 	int slot;
 
-	if (!disk_followed(disk) || (!stacked && !status))
+	if (!disk_followed(disk))
 		return 0;
 	slot = io_work_claim();
 	work = io_work_at(slot);
@@ -374,7 +401,7 @@ int io_bio_done(__u64 *ctx)
 	/* These two are the caller's affair, not the device's: it asked not to wait, or its buffer is
 	 * misaligned. */
 	work->muted = !begin(work, disk, partition, status) || status == BLK_STS_AGAIN ||
-		      (!stacked && status == BLK_STS_INVAL);
+		      (!stacked && (!status || status == BLK_STS_INVAL));
 	work->event.header.flags |= stacked ? IO_ENDS_REQUEST : IO_REFUSED;
 	work->left = 0;
 	/* A split is reported with the bio that it is chained to. */

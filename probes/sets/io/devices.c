@@ -90,12 +90,16 @@ void io_device_add_family(const char *directory, const char *name, struct io_dev
 	unsigned numbers[2];
 	uint32_t number;
 
-	if (family->count == IO_FILESYSTEMS_MAX || !read_attribute(directory, name, "dev", numbers))
+	if (!read_attribute(directory, name, "dev", numbers))
 		return;
 	number = numbers[0] << KERNEL_MINOR_BITS | numbers[1];
 	for (size_t i = 0; i < family->count; i++)
 		if (family->numbers[i] == number)
 			return;
+	if (family->count == IO_FILESYSTEMS_MAX) {
+		family->truncated = true;
+		return;
+	}
 	family->numbers[family->count++] = number;
 	add_listed(directory, name, "", name, family);
 	add_listed(directory, name, "holders", "", family);

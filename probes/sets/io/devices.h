@@ -1,6 +1,7 @@
 /* Block devices as sysfs describes them. `directory` is IO_SYSFS_DEVICES, but for tests. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -18,6 +19,7 @@ int io_device_resolve(const char *directory, const char *name, struct io_watch *
 struct io_device_numbers {
 	uint32_t numbers[IO_FILESYSTEMS_MAX];
 	size_t count;
+	bool truncated;
 };
 
 /* Adds the device and all that can hold a filesystem on it: its partitions, and whatever is stacked on those.

@@ -23,6 +23,7 @@ struct cursor {
 	__u64 file;
 	__u64 mapping;
 	__u64 flags;
+	__u8 file_flags;
 };
 
 /* Global functions take only numbers, so whatever they share is here. */
@@ -39,7 +40,9 @@ struct work {
 	__u32 piece_origin;
 	__u32 piece_caller;
 	__u32 piece_cause;
-	__u32 muted;
+	__u8 muted;
+	__u8 leads;		    /* the next bio is the first of a request that has ended */
+	__u8 by_hand;		    /* the event is left in `handed_event`, not in the ring */
 	struct io_completion event; /* the piece that is being put together */
 };
 
@@ -114,14 +117,14 @@ __noinline __u32 next_folio(int slot)
 	cursor->flags = folio.flags;
 	cursor->mapping = folio_mapping(folio.head);
 	cursor->origin = ORIGIN_UNKNOWN;
-	cursor->file = 0;
+	cursor->file = cursor->file_flags = 0;
 	if (!(folio.flags & (PAGE_FLAG(writeback) | PAGE_FLAG(dirty))))
 		return bytes;
-	file = bpf_map_lookup_elem(&io_files, &cursor->mapping);
+	file = file_find(&cursor->mapping);
 	if (file) {
-		cursor->origin = folio_dirtier(file, cursor->mapping, folio.head,
-					       !(folio.flags & PAGE_FLAG(writeback)));
+		cursor->origin = folio_dirtier(file, cursor->mapping, &folio);
 		cursor->file = file->path;
+		cursor->file_flags = file->flags;
 	}
 	return bytes;
 }

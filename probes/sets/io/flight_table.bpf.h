@@ -9,6 +9,7 @@
 #pragma once
 
 __s64 flight_entries;
+bool flights_changed;	 /* since user space last cleared this */
 __u8 flight_generations; /* IO_GENERATION_ flags, which only user space changes */
 
 /* Flipping its top bit turns a kernel address into a number that is no bio's address. */
@@ -41,23 +42,33 @@ static __always_inline void flight_delete(__u64 key)
 		sonde_add(&flight_entries, -1);
 }
 
-/* Set flight->generation from flight_generation() first. */
-static __always_inline void flight_keep(__u64 address, const struct io_flight *flight)
+/* The entry that flight_keep() would fill in again, or NULL. */
+static __always_inline struct io_flight *flight_entry(__u64 address, __u8 generation)
+{
+	__u64 key = flight_key(address, generation);
+
+	return bpf_map_lookup_elem(&io_flights, &key);
+}
+
+/* Set flight->generation from flight_generation() first, and get `entry` from flight_entry(). */
+static __always_inline void flight_keep(__u64 address, struct io_flight *entry,
+					const struct io_flight *flight)
 {
 	__u64 key = flight_key(address, flight->generation);
-	struct io_flight *entry = bpf_map_lookup_elem(&io_flights, &key);
 
 	if (entry) {
 		*entry = *flight;
-		return;
+	} else {
+		/* An address has one entry, whatever its generation. */
+		if (flight_generations & IO_GENERATION_BOTH)
+			flight_delete(flight_key(key, 1));
+		if (bpf_map_update_elem(&io_flights, &key, flight, BPF_ANY))
+			table_lose(IO_BIOS);
+		else
+			sonde_add(&flight_entries, 1);
 	}
-	/* An address has one entry, whatever its generation. */
-	if (flight_generations & IO_GENERATION_BOTH)
-		flight_delete(flight_key(key, 1));
-	if (bpf_map_update_elem(&io_flights, &key, flight, BPF_ANY))
-		sonde_lose(LOSS_MAP_FULL);
-	else
-		sonde_add(&flight_entries, 1);
+	if (!flights_changed)
+		flights_changed = true;
 }
 
 static __always_inline void flight_forget(__u64 address, struct io_flight *entry)

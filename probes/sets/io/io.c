@@ -70,7 +70,16 @@ static void io_tick(struct probe *probe, uint64_t now_ns)
 	struct io_state *state = probe->state;
 
 	io_programs_refresh(probe, state->programs, now_ns);
+	io_programs_find_unseen(probe, state->programs, now_ns - NS_PER_S);
 	io_programs_sweep(probe, state->programs, now_ns);
+}
+
+static void io_collect(struct probe *probe)
+{
+	struct io_state *state = probe->state;
+
+	io_programs_find_unseen(probe, state->programs, UINT64_MAX);
+	io_programs_warn(probe, state->programs);
 }
 
 static bool io_configure(struct probe *probe, const void *old _unused_)
@@ -136,6 +145,8 @@ static void count(struct probe *probe, const struct io_completion *event)
 
 	if (event->bytes && !(header->flags & IO_REFUSED))
 		series_add(series_of(probe, BYTES, key, event), event->bytes);
+	if (header->flags & IO_UNSEEN && event->requests)
+		series_add(series_of(probe, OPERATIONS, key, event), event->requests);
 	if (!(header->flags & IO_FIRST_PIECE))
 		return;
 	if (header->status) {
@@ -166,6 +177,10 @@ static bool io_on_event(struct probe *probe, const void *event, size_t size)
 	struct io_state *state = probe->state;
 	struct activities *activities;
 
+	if (header->kind == IO_EVENT_LOW_ROOM) {
+		io_programs_make_room(probe, state->programs);
+		return false;
+	}
 	if (header->kind != IO_EVENT_COMPLETION) {
 		if (state->records)
 			io_records_note(state->records, header, size);
@@ -173,6 +188,8 @@ static bool io_on_event(struct probe *probe, const void *event, size_t size)
 	}
 	/* Mounting reads the disk, so this is the first sign of a new filesystem or module. */
 	io_programs_refresh(probe, state->programs, header->time_ns);
+	if (header->flags & IO_UNSEEN)
+		probe_count_lost(probe, LOSS_UNMATCHED, completion->requests);
 	activities = activities_of(&state->member);
 	if (activities)
 		charge_activity(activities, event);
@@ -210,5 +227,6 @@ const struct probe_set io_set = {
 	.stop = io_stop,
 	.on_event = io_on_event,
 	.tick = io_tick,
+	.collect = io_collect,
 	.draw = io_draw,
 };

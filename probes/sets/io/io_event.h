@@ -2,6 +2,7 @@
 #pragma once
 
 #include "probes/event.h"
+#include "probes/sets/io/table_types.h"
 
 #define IO_DEVICE_NAME_SIZE 32
 #define IO_DEVICES_MAX 32
@@ -50,6 +51,10 @@ struct io_config {
 	__u32 page_shift;
 	__u32 spare_flights;  /* how many entries of finished bios may stay */
 	__u32 flush_sequence; /* RQF_FLUSH_SEQ */
+	/* The entries that a main table holds before it uses its overflow, for IO_FILES and IO_RANGES. */
+	__u32 main_entries[IO_GROWING_TABLES];
+	/* The place of the bio or request among the arguments of these tracepoints. */
+	__u32 bio_merge_argument, request_merge_argument, split_argument;
 };
 
 /* Who caused an I/O, and what it was doing. Whatever is not in use is zero. */
@@ -63,10 +68,18 @@ struct io_origin {
 	__u16 reserved;
 };
 
+struct origin_entry {
+	struct io_origin origin;
+	__u64 hash;
+	__u32 process; /* in the initial PID namespace */
+	__u32 used_s;  /* when another table last took its id */
+};
+
 enum io_event_kind {
 	IO_EVENT_COMPLETION,
 	IO_EVENT_PATH,
 	IO_EVENT_STACK,
+	IO_EVENT_LOW_ROOM, /* only a header: a table is about to be full */
 };
 
 struct io_header {
@@ -84,11 +97,15 @@ struct io_header {
 #define IO_FIRST_PIECE 4  /* the first event of this completion */
 #define IO_ENDS_REQUEST 8 /* not a partial completion */
 #define IO_REFUSED 16	  /* it failed before it became a request, so the device counts no bytes */
+#define IO_UNSEEN 32	  /* its completion reached no hook, so it has `requests` in place of a duration */
 
 /* The part of a completed request that has one origin and file. Metrics need IO_COMPLETION_BRIEF bytes. */
 struct io_completion {
 	struct io_header header;
-	__u64 duration_ns;
+	union {
+		__u64 duration_ns;
+		__u64 requests;
+	};
 	__u64 bytes;
 	char device[IO_DEVICE_NAME_SIZE];
 	struct io_origin origin;
@@ -127,16 +144,18 @@ struct io_stack_note {
 };
 
 /* The flags of an io_flight. */
-#define FLIGHT_MIXED 1	  /* it writes folios that have different dirtiers or files */
-#define FLIGHT_COPY 2	  /* its pages are an encrypted copy of those folios */
-#define FLIGHT_ALIASED 4  /* it is also kept under its vectors, for its clones to find */
-#define FLIGHT_DEFERRED 8 /* its data is written, and a flush is still to come */
+#define FLIGHT_MIXED 1	     /* it writes folios that have different dirtiers or files */
+#define FLIGHT_COPY 2	     /* its pages are an encrypted copy of those folios */
+#define FLIGHT_ALIASED 4     /* it is also kept under its vectors, for its clones to find */
+#define FLIGHT_DEFERRED 8    /* its data is written, and a flush is still to come */
+#define FLIGHT_HAS_CGROUP 16 /* the bio holds a block cgroup, which it lets go of as it ends */
+#define FLIGHT_STACKED 32    /* its disk takes bios, and makes no requests */
 
 /* The state of the generations of flights, which sweep.h explains. */
 #define IO_GENERATION_CURRENT 1 /* this bit is its number */
 #define IO_GENERATION_BOTH 2	/* the other one may still have bios in flight */
 
-/* A bio between its submission and its completion. User space sweeps out those whose end was missed. */
+/* A bio between its submission and its completion. unseen.bpf.h reports those whose end was missed. */
 struct io_flight {
 	__u64 start_ns;
 	__u64 disk;    /* 0 once it has completed */
@@ -150,8 +169,12 @@ struct io_flight {
 	__u32 size;
 	__u32 remaining;
 	__u32 origin;
-	__u32 caller; /* the process whose call started it on the top device, or 0 */
+	__u32 caller;	 /* the process whose call started it on the top device, or 0 */
+	__s32 requests;	 /* those still to complete that start with a part of this bio */
+	__u32 name_hash; /* of the disk, which may be gone by the time that an unseen end is noticed */
 	char submitter[COMM_SIZE];
+	__u8 op;
+	__u8 partition;
 	__u8 cause;
 	__u8 flags;
 	__u8 generation;

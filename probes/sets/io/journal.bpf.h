@@ -4,7 +4,8 @@
  *
  * These filesystems may be modules, which load at any time and on some kernels have no BTF. So the programs
  * are raw tracepoints that read a few fields by offset; each has been where it is since before 5.10. Work
- * that XFS finishes on its own threads, such as freeing a deleted file, goes to whoever last filled the log.
+ * that XFS finishes on its own threads, such as freeing a deleted file, goes to whoever filled the log just
+ * before.
  */
 #pragma once
 
@@ -39,21 +40,41 @@ int io_ext4_handle(struct bpf_raw_tracepoint_args *ctx)
 	return 0;
 }
 
-/* A worker converts extents once their data is on disk, and nothing else in that handle names the file. */
+/*
+ * A worker converts extents once their data is on disk, and nothing else in that handle names the file.
+ * Attached to ext4_ext_handle_unwritten_extents as well.
+ */
 SEC("raw_tp/ext4_mark_inode_dirty")
 int io_ext4_inode(struct bpf_raw_tracepoint_args *ctx)
 {
 	struct inode___io *inode = (struct inode___io *)ctx->args[0];
 	struct role role = { .kind = ROLE_FINISHER };
+	__u64 duty;
 
-	if (!in_kernel_thread() || current_role())
+	if (!(CURRENT(flags) & PF_WQ_WORKER))
 		return 0;
-	/* With no handle open (there is no journal), nothing would end the role. */
-	if ((__s64)BPF_CORE_READ((struct task_struct___io *)current_task(), journal_info) >= 0 ||
+	duty = current_duty();
+	if ((!STARTS_WITH(duty, "ext4-") && !STARTS_WITH(duty, "dio/")) ||
 	    !filesystem_followed(BPF_CORE_READ((struct inode *)inode, i_sb, s_dev)))
 		return 0;
 	role.origin = last_writer((__u64)BPF_CORE_READ(inode, i_mapping));
 	role_begin(&role);
+	return 0;
+}
+
+/* (inode, position, length, bytes copied). Before Linux 6.4, only the commit dirties a folio of journalled
+ * data. */
+SEC("raw_tp/ext4_journalled_write_end")
+int io_ext4_data(struct bpf_raw_tracepoint_args *ctx)
+{
+	struct inode___io *inode = (struct inode___io *)ctx->args[0];
+	__u64 mapping = (__u64)BPF_CORE_READ(inode, i_mapping), index = ctx->args[1] >> config.page_shift;
+
+	if (!(__u32)ctx->args[3] || !filesystem_followed(BPF_CORE_READ((struct inode *)inode, i_sb, s_dev)) ||
+	    pages_are_dirty(mapping, index, 1, false))
+		return 0;
+	note_dirtier(mapping, index, 1, current_origin(note_stack(ctx)),
+		     CACHE_DATA_JOURNALLED | (cache_is_dirty(mapping) ? 0 : CACHE_WAS_CLEAN));
 	return 0;
 }
 
@@ -86,6 +107,7 @@ int io_ext4_done(void *ctx __attribute__((unused)))
 #define XLOG_TARGET 24	      /* offsetof(struct xlog, l_targ) */
 #define XFS_TARGET_BDEV 8     /* offsetof(struct xfs_buftarg, bt_bdev) on 5.10; bt_dev comes first */
 #define XLOG_TICKET_SPACE 32  /* offsetof(struct xlog_ticket, t_curr_res); t_unit_res follows */
+#define XFS_BUFFER_BLOCK 8    /* the offset in a struct xfs_buf of its first block's number */
 #define XFS_LOG_ITEM_SIZE 144 /* until 6.0; then 8 more */
 
 /* XFS has two pools: what is still to be logged, and all that was logged of late. */
@@ -93,16 +115,30 @@ int io_ext4_done(void *ctx __attribute__((unused)))
 #define XFS_RECENT (2ULL << 32)
 /* XFS writes its metadata out this often. */
 #define XFS_HALF_LIFE_NS 30000000000ULL
+/* Metadata is written in whole blocks, and is seldom more than so many times what was logged of it. */
+#define XFS_METADATA_FOR_EACH_LOGGED 4
+#define XFS_LOG_BUFFER_MIN 16384
 #define XFS_BUFFERS_MAX 4096
 
-/* Who last changed each struct xfs_buf. Not who first did: one can be freed unwritten, and its memory reused.
- */
+/* Who last changed each struct xfs_buf, by xfs_buffer_key(). One that drops out is shared like an inode. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, XFS_BUFFERS_MAX);
 	__type(key, __u64);
 	__type(value, __u32);
 } io_xfs_buffers SEC(".maps");
+
+/* A buffer can be freed unwritten, and its memory used for another block. */
+static __always_inline __u64 xfs_buffer_key(__u64 buffer)
+{
+	return mix(mix(0, buffer), word_at(buffer + XFS_BUFFER_BLOCK));
+}
+
+/* Whether XFS is only finishing what those who filled its log began. */
+static __always_inline bool xfs_works_for_itself(void)
+{
+	return in_kernel_thread() && !current_role() && in_filesystem_thread();
+}
 
 /* What a log is known by: its dev_t, or its disk until 5.12, when a bio forgot its partition. */
 static __always_inline __u64 xfs_log_of_bio(struct bio *bio)
@@ -120,7 +156,7 @@ static __always_inline int on_ticket(struct bpf_raw_tracepoint_args *ctx)
 	} space;
 	__u32 origin;
 
-	if (!filesystem_followed(log) || (in_kernel_thread() && !current_role()))
+	if (!filesystem_followed(log) || xfs_works_for_itself())
 		return 0;
 	bpf_probe_read_kernel(&space, sizeof(space), (void *)ctx->args[1] + XLOG_TICKET_SPACE);
 	if (space.left < 0 || space.left >= space.reserved)
@@ -149,13 +185,17 @@ int io_xfs_buffer(struct bpf_raw_tracepoint_args *ctx)
 	__u64 buffer = word_at(ctx->args[0] + XFS_LOG_ITEM_SIZE);
 	__u32 origin, *kept;
 
-	if (in_kernel_thread() && !current_role())
+	if (xfs_works_for_itself())
 		return 0;
 	/* What was added there is a 32-bit count, which is never a kernel address. */
 	if ((__s64)buffer >= 0)
 		buffer = word_at(ctx->args[0] + XFS_LOG_ITEM_SIZE + 8);
 	origin = acting_origin(note_stack(ctx));
+	buffer = xfs_buffer_key(buffer);
 	kept = bpf_map_lookup_elem(&io_xfs_buffers, &buffer);
+	if (kept && *kept == origin)
+		return 0;
+	origin_keep(origin);
 	if (kept)
 		*kept = origin;
 	else
@@ -171,18 +211,20 @@ static __always_inline __u32 xfs_log_origin(__u64 log, __u32 bytes)
 	if (!pool_find(log, XFS_PENDING))
 		return ORIGIN_NONE;
 	origin = pool_draw(log, XFS_PENDING);
-	pool_spend(log, XFS_PENDING, bytes);
+	/* A write that is not full was forced, and leaves nothing behind, whatever the weights say. */
+	pool_spend(log, XFS_PENDING, bytes < XFS_LOG_BUFFER_MIN ? ~0U : bytes);
 	return origin;
 }
 
 /* The origin of a write of the buffer at this address, or ORIGIN_NONE if it was not seen to change. */
 static __always_inline __u32 xfs_buffer_origin(__u64 buffer)
 {
-	__u32 *kept = bpf_map_lookup_elem(&io_xfs_buffers, &buffer);
+	__u64 key = xfs_buffer_key(buffer);
+	__u32 *kept = bpf_map_lookup_elem(&io_xfs_buffers, &key);
 	__u32 origin = kept ? *kept : ORIGIN_NONE;
 
 	if (kept)
-		bpf_map_delete_elem(&io_xfs_buffers, &buffer);
+		bpf_map_delete_elem(&io_xfs_buffers, &key);
 	return origin;
 }
 

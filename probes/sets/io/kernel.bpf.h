@@ -67,6 +67,7 @@ struct bio {
 	struct bvec_iter bi_iter;
 	void *bi_private;
 	struct bio_vec *bi_io_vec;
+	struct blkcg_gq *bi_blkg;
 };
 
 struct request_queue___io {
@@ -99,10 +100,17 @@ struct rb_node {
 	struct rb_node *rb_left;
 };
 
+struct xa_node {
+	unsigned char shift;
+	void *slots[64];
+	unsigned long marks[3];
+};
+
 struct address_space {
 	struct inode___io *host;
 	struct {
 		unsigned int xa_flags;
+		void *xa_head;
 	} i_pages;
 	struct {
 		struct {
@@ -114,11 +122,13 @@ struct address_space {
 struct super_block___io {
 	unsigned long s_magic;
 	struct block_device *s_bdev;
+	void *s_fs_info;
 };
 
 struct inode___io {
 	unsigned short i_mode;
 	unsigned long i_ino;
+	__u32 i_generation;
 	struct super_block___io *i_sb;
 	struct address_space *i_mapping;
 	struct {
@@ -168,6 +178,27 @@ struct task_struct___io {
 	struct mm_struct___io *mm;
 	void *journal_info;
 	struct css_set *cgroups;
+	void *worker_private;
+	void *set_child_tid; /* served as that until 5.17 */
+};
+
+struct kthread {
+	void *data;
+};
+
+struct workqueue_struct {
+	char name[24];
+};
+
+struct pool_workqueue {
+	struct workqueue_struct *wq;
+};
+
+struct worker {
+	struct work_struct *current_work;
+	void *current_func;
+	struct pool_workqueue *current_pwq;
+	__u64 current_at; /* from 6.5 */
 };
 
 enum pageflags {
@@ -203,6 +234,7 @@ enum req_flag_bits {
 #define PAGE_FLAG(name) (1UL << bpf_core_enum_value(enum pageflags, PG_##name))
 
 #define PF_IO_WORKER 0x10
+#define PF_WQ_WORKER 0x20
 #define PF_MEMALLOC 0x800
 #define PF_KTHREAD 0x200000
 
@@ -211,6 +243,7 @@ enum req_flag_bits {
 
 #define BDEVFS_MAGIC 0x62646576
 #define BTRFS_MAGIC 0x9123683e
+#define EXT4_MAGIC 0xef53
 #define OVERLAYFS_MAGIC 0x794c7630
 #define BTRFS_TREE_INODE 1
 
@@ -300,6 +333,17 @@ static __always_inline int current_first_argument(void)
 	return syscall_is_compat(regs) ? BPF_CORE_READ(regs, bx) : BPF_CORE_READ(regs, di);
 #else
 	return BPF_CORE_READ(regs, orig_x0);
+#endif
+}
+
+static __always_inline __u32 current_second_argument(void)
+{
+	struct pt_regs *regs = entry_registers();
+
+#if defined(__TARGET_ARCH_x86)
+	return syscall_is_compat(regs) ? BPF_CORE_READ(regs, cx) : BPF_CORE_READ(regs, si);
+#else
+	return BPF_CORE_READ(regs, regs[1]);
 #endif
 }
 
@@ -400,6 +444,52 @@ static __always_inline __u64 folio_index(__u64 head)
 static __always_inline bool has_unwritten_folios(__u32 xa_flags)
 {
 	return xa_flags >> 16;
+}
+
+#define XA_SLOTS 64
+#define XA_DEPTH_MAX 9
+/* A slot's two low bits say that it leads to a node or, if it is small, to the first slot of its folio. */
+#define XA_IS_INTERNAL(entry) (((entry)&3) == 2)
+#define XA_NODES_FROM 4096
+
+/*
+ * Whether the kernel has one of these pages as dirty, or with `or_writeback` as being written. `pages` has a
+ * bit for each from `index` on: either one, or all of a range. The inode may have been freed.
+ */
+__noinline int pages_are_dirty(__u64 mapping, __u64 index, __u32 pages, int or_writeback)
+{
+	__u64 entry = (__u64)BPF_CORE_READ((struct address_space *)mapping, i_pages.xa_head);
+
+	if (!XA_IS_INTERNAL(entry))
+		return !index &&
+		       has_unwritten_folios(BPF_CORE_READ((struct address_space *)mapping, i_pages.xa_flags));
+	if (index >> BPF_CORE_READ((struct xa_node *)(entry - 2), shift) >= XA_SLOTS)
+		return false;
+	for (int i = 0; i < XA_DEPTH_MAX; i++) {
+		__u64 node = entry - 2, marks = node + bpf_core_field_offset(struct xa_node, marks);
+		__u8 shift = BPF_CORE_READ((struct xa_node *)node, shift);
+		__u64 slot = (index >> shift) % XA_SLOTS;
+
+		marks = word_at(marks) | (or_writeback ? word_at(marks + sizeof(marks)) : 0);
+		entry = word_at(node + bpf_core_field_offset(struct xa_node, slots) + slot * sizeof(entry));
+		if (XA_IS_INTERNAL(entry) && entry < XA_NODES_FROM)
+			return marks >> (entry >> 2) % XA_SLOTS & 1;
+		if (!shift)
+			return (marks >> slot & pages) != 0;
+		if (!(marks >> slot & 1) || !XA_IS_INTERNAL(entry))
+			return marks >> slot & 1;
+	}
+	return false;
+}
+
+/* Tells an inode from those that had its memory before. */
+__noinline __u32 inode_hash(__u64 address)
+{
+	struct inode___io *inode = (struct inode___io *)address;
+
+	return mix(mix((__u64)BPF_CORE_READ(inode, i_sb), BPF_CORE_READ(inode, i_ino)),
+		   BPF_CORE_READ(inode, i_generation)) >>
+	       32;
 }
 
 /* The inode behind what may be a page cache, or NULL: the field holds other things in other pages. */

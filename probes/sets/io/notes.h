@@ -4,7 +4,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define IO_NOTES_MAX 65536
+#define IO_NOTES_MAX 131072
 #define IO_NOTE_BYTES_MAX (32U << 20)
 
 struct io_note {

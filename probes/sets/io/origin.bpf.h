@@ -1,26 +1,17 @@
 /*
- * Origins, and on whose behalf kernel threads work. An origin is kept once, under a hash of itself, and the
- * other tables hold that id; so it outlives its process. When the table is full the origin that has been
- * unused for longest goes, and I/O that still names it is reported as unknown and counted as `map_full`.
+ * Origins. Each is kept under a hash of itself, and the other tables hold that id; so it outlives its
+ * process. The main map has those that were used last, which is enough for I/O that is under way. One that
+ * leaves something to be written later is copied to the overflow, and stays there while any table has its id.
+ * I/O whose origin is in neither is reported as unknown, and counted as `map_full`.
  */
 #pragma once
 
 #include "probes/activity/thread.bpf.h"
-#include "probes/sets/io/kernel.bpf.h"
-
-/* Ids. A task outside the scope or the filters is as good as unknown: neither is reported. */
-#define ORIGIN_NONE 0
-#define ORIGIN_UNKNOWN 1
+#include "probes/sets/io/overflow.bpf.h"
 
 #define PEER_LIFE_NS 1000000000ULL
-#define ROLES_MAX 1024
-
-struct origin_entry {
-	struct io_origin origin;
-	__u64 hash;
-	__u32 process; /* in the initial PID namespace */
-	__u32 reserved;
-};
+/* Among 20,000 origins, two have the same first choice of id one time in ten. */
+#define ORIGIN_ID_CHOICES 2
 
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
@@ -28,6 +19,33 @@ struct {
 	__type(key, __u32);
 	__type(value, struct origin_entry);
 } io_origins SEC(".maps");
+
+DEFINE_OVERFLOW(io_more_origins, __u32, struct origin_entry);
+
+static __always_inline struct origin_entry *origin_find(const __u32 *id)
+{
+	return bpf_map_lookup_elem(&io_origins, id) ?: overflow_find(&io_more_origins, IO_ORIGINS, id);
+}
+
+/* Call it whenever an id is put in a table for longer than one I/O takes. */
+__noinline int origin_keep(__u32 id)
+{
+	struct origin_entry *entry;
+
+	if (id <= ORIGIN_UNKNOWN)
+		return 0;
+	entry = overflow_find(&io_more_origins, IO_ORIGINS, &id);
+	if (entry) {
+		entry->used_s = clock_s;
+		return 0;
+	}
+	entry = bpf_map_lookup_elem(&io_origins, &id);
+	if (entry) {
+		entry->used_s = clock_s;
+		overflow_add(&io_more_origins, IO_ORIGINS, &id, entry);
+	}
+	return 0;
+}
 
 static __always_inline __u32 current_process(void)
 {
@@ -79,14 +97,15 @@ __noinline __u32 current_origin(__u64 stack)
 			hash = mix(hash, words[i]);
 	}
 
-	id = hash >> 32 | 2;
-	kept = bpf_map_lookup_elem(&io_origins, &id);
-	if (kept && kept->hash == hash)
-		return id;
 	entry.hash = hash;
-	if (!kept && !bpf_map_update_elem(&io_origins, &id, &entry, BPF_ANY))
-		return id;
-	sonde_lose(LOSS_MAP_FULL);
+	id = hash >> 32 | 2;
+#pragma unroll
+	for (int i = 0; i < ORIGIN_ID_CHOICES; i++, id += 4) {
+		kept = origin_find(&id);
+		if (kept ? kept->hash == hash : !bpf_map_update_elem(&io_origins, &id, &entry, BPF_ANY))
+			return id;
+	}
+	table_lose(IO_ORIGINS);
 	return ORIGIN_UNKNOWN;
 }
 
@@ -94,7 +113,7 @@ __noinline __u32 current_origin(__u64 stack)
  * Changes whenever current_origin() would, for a few loads and no call. 0 where that cannot be had: for
  * records, in a kernel thread, and before Linux 5.11.
  */
-static __always_inline __u64 current_stamp(void)
+static __always_inline __u32 current_stamp(void)
 {
 	struct task_struct *task;
 	const __u64 *comm;
@@ -108,51 +127,5 @@ static __always_inline __u64 current_stamp(void)
 	comm = (const __u64 *)task->group_leader->comm;
 	stamp = mix(mix(mix(task->tgid, comm[0]), comm[1]),
 		    ((struct task_struct___io *)task)->cgroups->dfl_cgrp->kn->id);
-	return mix(stamp, activity_current()) | 1;
-}
-
-/* ---- Kernel threads ---- */
-
-enum role_kind {
-	ROLE_FLUSHER,	/* writes back one inode, for `origin` */
-	ROLE_COMMITTER, /* commits the jbd2 transaction `transaction` */
-	ROLE_FINISHER,	/* updates an ext4 inode once its data is written, for `origin`, in one handle */
-};
-
-struct role {
-	__u64 journal;
-	__u32 transaction;
-	__u32 origin;
-	__u32 kind;
-	__u32 reserved;
-};
-
-/* By thread. */
-struct {
-	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, ROLES_MAX);
-	__type(key, __u32);
-	__type(value, struct role);
-} io_roles SEC(".maps");
-
-static __always_inline struct role *current_role(void)
-{
-	__u32 thread = bpf_get_current_pid_tgid();
-
-	return in_kernel_thread() ? bpf_map_lookup_elem(&io_roles, &thread) : NULL;
-}
-
-static __always_inline void role_begin(const struct role *role)
-{
-	__u32 thread = bpf_get_current_pid_tgid();
-
-	if (bpf_map_update_elem(&io_roles, &thread, role, BPF_ANY))
-		sonde_lose(LOSS_MAP_FULL);
-}
-
-static __always_inline void role_end(void)
-{
-	__u32 thread = bpf_get_current_pid_tgid();
-
-	bpf_map_delete_elem(&io_roles, &thread);
+	return mix(stamp, activity_current()) >> 32 | 1;
 }

@@ -1,5 +1,6 @@
 #include "probes/sets/io/programs.h"
 
+#include <assert.h>
 #include <bpf/bpf.h>
 #include <bpf/btf.h>
 #include <errno.h>
@@ -10,16 +11,12 @@
 #include "probes/sets/io/devices.h"
 #include "probes/sets/io/settings.h"
 #include "probes/sets/io/sweep.h"
+#include "probes/sets/io/upkeep.h"
 
 #include "probes/sets/io/io.skel.h"
 
 #define REFRESH_NS (100 * NS_PER_MS)
 #define REFRESH_NS_MAX (900 * NS_PER_MS)
-#define NOTES_KNOWN_MAX 16384
-/* A queue may briefly hold keys that other CPUs are evicting. */
-#define QUEUE_SLACK 256
-/* Each CPU keeps this many free entries of an LRU map for itself, and evicts to get them. */
-#define LRU_ENTRIES_PER_CPU 128
 /* Its bit until the flags became an enum, in 6.11. */
 #define OLD_FLUSH_SEQUENCE_BIT 4
 
@@ -33,10 +30,13 @@ static const struct late_hook {
 	{ "jbd2_end_commit", "io_ext4_done" },
 	{ "jbd2_start_commit", "io_ext4_commit" },
 	{ "jbd2_handle_stats", "io_ext4_handle" },
+	{ "ext4_journalled_write_end", "io_ext4_data" },
+	{ "ext4_ext_handle_unwritten_extents", "io_ext4_inode" },
 	{ "ext4_mark_inode_dirty", "io_ext4_inode", "ext4" },
 	{ "xfs_trans_log_buf", "io_xfs_buffer" },
 	{ "xfs_log_ticket_regrant", "io_xfs_ticket" },
 	{ "xfs_log_ticket_ungrant", "io_xfs_ticket", "xfs" },
+	{ "btrfs_space_reservation", "io_btrfs_change", "btrfs" },
 };
 
 struct io_programs {
@@ -54,6 +54,7 @@ struct io_programs {
 	struct io_device_numbers filesystems;
 	uint64_t refreshed_ns;
 	struct io_sweep sweep;
+	struct io_upkeep upkeep;
 };
 
 /* ---- Loading ---- */
@@ -70,10 +71,7 @@ static int choose_devices(struct probe *probe, struct io_config *config)
 	const struct string_list *names =
 		settings->traced_devices.count ? &settings->traced_devices : &settings->devices;
 
-	if (names->count > IO_DEVICES_MAX)
-		return probe_fail(probe, E2BIG,
-				  "%zu devices are named, and the limit is %d; name none to watch them all",
-				  names->count, IO_DEVICES_MAX);
+	assert(names->count <= IO_DEVICES_MAX);
 	for (size_t i = 0; i < names->count; i++) {
 		int r = io_device_resolve(IO_SYSFS_DEVICES, names->items[i], &config->watches[i]);
 
@@ -117,6 +115,10 @@ static int configure(struct probe *probe, struct io_config *config)
 	config->spare_flights = settings->tracked_bios / 8;
 	config->page_shift = __builtin_ctzl(sysconf(_SC_PAGESIZE));
 	config->flush_sequence = 1U << flush_sequence_bit(probe_kernel_btf(probe));
+	/* Until 5.11 the queue came first, and for the merge of a bio, the request after that. */
+	config->bio_merge_argument = probe_tracepoint_arguments(probe, "block_bio_backmerge") - 1;
+	config->request_merge_argument = probe_tracepoint_arguments(probe, "block_rq_merge") - 1;
+	config->split_argument = probe_tracepoint_arguments(probe, "block_split") - 2;
 	return choose_devices(probe, config);
 }
 
@@ -134,26 +136,6 @@ static void choose_programs(struct probe *probe, struct io_bpf *bpf)
 	for (size_t i = 0; i < ELEMENTSOF(late_hooks); i++)
 		bpf_program__set_autoattach(bpf_object__find_program_by_name(bpf->obj, late_hooks[i].program),
 					    false);
-}
-
-static void size_tables(struct probe *probe, struct io_bpf *bpf)
-{
-	const struct io_settings *settings = probe->settings;
-	uint64_t hoarded = (uint64_t)MAX(libbpf_num_possible_cpus(), 1) * LRU_ENTRIES_PER_CPU;
-
-	bpf_map__set_max_entries(bpf->maps.io_origins,
-				 settings->tracked_origins + MIN(hoarded, settings->tracked_origins));
-	bpf_map__set_max_entries(bpf->maps.io_files, settings->tracked_files);
-	bpf_map__set_max_entries(bpf->maps.io_file_queue, settings->tracked_files + QUEUE_SLACK);
-	bpf_map__set_max_entries(bpf->maps.io_ranges, settings->tracked_ranges);
-	bpf_map__set_max_entries(bpf->maps.io_range_queue, settings->tracked_ranges + QUEUE_SLACK);
-	bpf_map__set_max_entries(bpf->maps.io_flights, settings->tracked_bios);
-	if (probe->recording) {
-		bpf_map__set_max_entries(bpf->maps.io_notes, NOTES_KNOWN_MAX);
-	} else {
-		bpf_map__set_max_entries(bpf->maps.io_path_room, 1);
-		bpf_map__set_max_entries(bpf->maps.io_stack_room, 1);
-	}
 }
 
 int io_programs_load(struct probe *probe, struct io_programs **ret)
@@ -175,10 +157,14 @@ int io_programs_load(struct probe *probe, struct io_programs **ret)
 	programs->bpf = io_bpf__open_opts(probe_open_options(probe));
 	if (!programs->bpf)
 		return probe_fail(probe, errno, "cannot open the BPF object: %m");
-	programs->bpf->rodata->config = programs->config;
+	programs->upkeep.bpf = programs->bpf;
 	choose_programs(probe, programs->bpf);
-	size_tables(probe, programs->bpf);
+	io_tables_size(&programs->upkeep.tables, probe, programs->bpf, &programs->config);
+	programs->bpf->rodata->config = programs->config;
+	programs->bpf->bss->clock_s = monotonic_ns() / NS_PER_S;
 	r = probe_load(probe, programs->bpf->skeleton);
+	if (r == 0)
+		r = io_tables_start(&programs->upkeep.tables, probe, programs->bpf);
 	if (r == 0 && programs->config.peers)
 		r = probe_hook_syscalls(probe, programs->bpf->progs.io_socket_read, reads, ELEMENTSOF(reads));
 	if (r < 0)
@@ -187,6 +173,7 @@ int io_programs_load(struct probe *probe, struct io_programs **ret)
 		.table = bpf_map__fd(programs->bpf->maps.io_flights),
 		.entries = &programs->bpf->bss->flight_entries,
 		.generations = &programs->bpf->bss->flight_generations,
+		.changed = &programs->bpf->bss->flights_changed,
 		.due_ns = monotonic_ns() + IO_SWEEP_NS,
 	};
 	return probe_attach(probe, programs->bpf->skeleton);
@@ -198,6 +185,7 @@ void io_programs_free(struct io_programs *programs)
 		return;
 	for (size_t i = 0; i < ELEMENTSOF(late_hooks); i++)
 		closep(&programs->links[i].fd);
+	io_tables_close(&programs->upkeep.tables);
 	io_bpf__destroy(programs->bpf);
 	free(programs);
 }
@@ -279,6 +267,13 @@ static void follow_devices(struct probe *probe, struct io_programs *programs)
 		if (!has_number(before, now.numbers[i]) &&
 		    bpf_map_update_elem(table, &now.numbers[i], &yes, BPF_ANY) < 0)
 			probe_count_lost(probe, LOSS_MAP_FULL, 1);
+	if (now.truncated && !before->truncated) {
+		probe_count_lost(probe, LOSS_MAP_FULL, 1);
+		probe_log(
+			probe, LOG_WARNING,
+			"the named devices hold over %d partitions and volumes, and the journals of the rest have no origin; name none to watch them all",
+			IO_FILESYSTEMS_MAX);
+	}
 	*before = now;
 }
 
@@ -300,6 +295,41 @@ void io_programs_refresh(struct probe *probe, struct io_programs *programs, uint
 void io_programs_sweep(struct probe *probe, struct io_programs *programs, uint64_t now_ns)
 {
 	probe_count_lost(probe, LOSS_UNMATCHED, io_sweep_run(&programs->sweep, now_ns));
+	io_upkeep_tick(&programs->upkeep, probe, now_ns);
+}
+
+void io_programs_make_room(struct probe *probe, struct io_programs *programs)
+{
+	io_upkeep_make_room(&programs->upkeep, probe);
+}
+
+void io_programs_warn(struct probe *probe, struct io_programs *programs)
+{
+	io_upkeep_warn(&programs->upkeep, probe, monotonic_ns());
+}
+
+struct unseen_search {
+	struct probe *probe;
+	struct io_bpf *bpf;
+};
+
+static void check_bio(void *user, uint64_t bio, uint64_t start_ns)
+{
+	const struct unseen_search *search = user;
+	struct io_completion *event = &search->bpf->bss->handed_event;
+	const uint64_t arguments[] = { bio, start_ns };
+	LIBBPF_OPTS(bpf_test_run_opts, run, .ctx_in = arguments, .ctx_size_in = sizeof(arguments));
+
+	event->header.time_ns = 0;
+	bpf_prog_test_run_opts(bpf_program__fd(search->bpf->progs.io_check_bio), &run);
+	if (event->header.time_ns)
+		search->probe->set->on_event(search->probe, event, sizeof(*event));
+}
+
+void io_programs_find_unseen(struct probe *probe, struct io_programs *programs, uint64_t before_ns)
+{
+	io_sweep_find_open(&programs->sweep, before_ns, check_bio,
+			   &(struct unseen_search){ probe, programs->bpf });
 }
 
 void io_programs_forget_note(void *programs, uint64_t id)

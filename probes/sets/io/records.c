@@ -190,6 +190,8 @@ void io_records_completion(struct probe *probe, struct io_records *records, stru
 		.values = values,
 	};
 
+	if (event->file && values[FILE_PATH].type == VALUE_NULL)
+		probe_count_lost(probe, LOSS_MAP_FULL, 1);
 	if (records->top) {
 		add_to_top(probe, records, event, &record);
 		return;
@@ -200,6 +202,8 @@ void io_records_completion(struct probe *probe, struct io_records *records, stru
 		const struct activity *statement =
 			origin->activity && activities ? activity_find(activities, origin->activity) : NULL;
 
+		if (origin->stack && !stack)
+			probe_count_lost(probe, LOSS_MAP_FULL, 1);
 		values[SYSCALL] = text_value(io_syscall_name(origin->syscall, syscall));
 		values[PEER] = text_value(socket_peer_format(&origin->peer, peer));
 		if (stack)

@@ -7,7 +7,8 @@
 #include "probes/sets/io/io_event.h"
 
 #define TABLE_MIN 16
-#define TABLE_MAX (1 << 24)
+#define TEXT_OF(number) #number
+#define DEFAULT(number) TEXT_OF(number)
 
 static bool parse_sector(const char **text, uint64_t *sector)
 {
@@ -60,25 +61,28 @@ static bool check_device(const char *text, struct buffer *why)
 const struct setting io_settings_table[] = {
 	{ "devices", SETTING_LIST, AT(devices), "",
 	  "Block devices to watch, such as nvme0n1, sda2 or /dev/mapper/data; empty means all.",
-	  .check = check_device },
+	  .max = IO_DEVICES_MAX, .check = check_device },
 	{ "buckets", SETTING_BUCKETS, AT(buckets),
 	  "100us, 250us, 500us, 1ms, 2.5ms, 5ms, 10ms, 25ms, 50ms, 100ms, 250ms, 500ms, 1s, 2.5s, 10s",
 	  "Upper bounds of the latency histogram's buckets.", .live = true },
-	{ "tracked_origins", SETTING_NUMBER, AT(tracked_origins), "8192",
-	  "Processes that are remembered until their I/O is done; 200 bytes each.", TABLE_MIN, TABLE_MAX },
-	{ "tracked_files", SETTING_NUMBER, AT(tracked_files), "16384",
-	  "Files with unwritten data whose writer is remembered; 80 bytes each.", TABLE_MIN, TABLE_MAX },
-	{ "tracked_ranges", SETTING_NUMBER, AT(tracked_ranges), "8192",
-	  "Ranges of 32 pages that are remembered in files with several writers; 210 bytes each.", TABLE_MIN,
-	  TABLE_MAX },
+	{ "tracked_origins", SETTING_NUMBER, AT(tracked_origins), DEFAULT(IO_TRACKED_ORIGINS),
+	  "Room at the start for processes with I/O to come; 200 bytes each.", TABLE_MIN, IO_TABLE_MAX },
+	{ "tracked_files", SETTING_NUMBER, AT(tracked_files), DEFAULT(IO_TRACKED_FILES),
+	  "Room at the start for files with unwritten data; 110 bytes each.", TABLE_MIN, IO_TABLE_MAX },
+	{ "tracked_ranges", SETTING_NUMBER, AT(tracked_ranges), DEFAULT(IO_TRACKED_RANGES),
+	  "Room at the start for ranges of 32 pages in files with several writers; 270 bytes each.",
+	  TABLE_MIN, IO_TABLE_MAX },
+	{ "table_memory", SETTING_SIZE, AT(table_memory), "96M",
+	  "How much those three may grow by together. One that is set below its default does not grow." },
 	{ "tracked_bios", SETTING_NUMBER, AT(tracked_bios), "16384",
-	  "Submitted I/Os that are remembered until they complete; 140 bytes each.", TABLE_MIN, TABLE_MAX },
+	  "Submitted I/Os that are remembered until they complete; 180 bytes each.", TABLE_MIN,
+	  IO_TABLE_MAX },
 	{ 0 },
 };
 
 const struct setting io_trace_options[] = {
 	{ "device", SETTING_LIST, AT(traced_devices), "", "Only this block device; may be repeated.",
-	  .check = check_device, .argument = "NAME" },
+	  .max = IO_DEVICES_MAX, .check = check_device, .argument = "NAME" },
 	{ "sectors", SETTING_STRING, AT(sectors), "", "Only I/O that touches these sectors of the disk.",
 	  .check = check_sectors, .argument = "FROM-TO" },
 	{ "stack", SETTING_BOOL, AT(stack), "no", "Add the origin's kernel and user call stacks." },

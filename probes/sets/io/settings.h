@@ -3,6 +3,12 @@
 
 #include "config/setting.h"
 
+/* The defaults. A table that is set smaller does not grow. */
+#define IO_TRACKED_ORIGINS 8192
+#define IO_TRACKED_FILES 16384
+#define IO_TRACKED_RANGES 8192
+#define IO_TABLE_MAX (1 << 24)
+
 struct io_settings {
 	struct string_list devices;
 	struct buckets buckets;
@@ -10,6 +16,7 @@ struct io_settings {
 	uint64_t tracked_files;
 	uint64_t tracked_ranges;
 	uint64_t tracked_bios;
+	uint64_t table_memory;
 
 	struct string_list traced_devices; /* in place of `devices` */
 	char *sectors;

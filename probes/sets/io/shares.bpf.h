@@ -5,29 +5,16 @@
  */
 #pragma once
 
-#include "probes/sets/io/origin.bpf.h"
+#include "probes/sets/io/roles.bpf.h"
 
-#define SHARERS 16
-#define POOLS_MAX 512 /* two for each busy filesystem */
+/* How long a spent pool still answers for what follows from it. XFS takes 90 s to close an idle log. */
+#define POOL_AFTERMATH_S 100
 /* 2^32 over the golden ratio. Its multiples fall more evenly than random numbers would. */
 #define GOLDEN_STEP 0x9e3779b9
 
-struct pool_key {
-	__u64 journal;
-	__u64 part;
-};
-
-struct pool {
-	__u64 weights[SHARERS];
-	__u32 origins[SHARERS];
-	__u64 aged_ns; /* when the weights were last halved, or the pool was made */
-	__u32 turn;
-	__u32 spent; /* all that was put in has been written: the next contribution starts afresh */
-};
-
 struct {
 	__uint(type, BPF_MAP_TYPE_HASH);
-	__uint(max_entries, POOLS_MAX);
+	__uint(max_entries, IO_POOLS_MAX);
 	__type(key, struct pool_key);
 	__type(value, struct pool);
 } io_pools SEC(".maps");
@@ -52,7 +39,7 @@ static __always_inline __u64 pool_total(const struct pool *pool)
 {
 	__u64 total = 0;
 
-	for (int i = 0; i < SHARERS; i++)
+	for (int i = 0; i < POOL_SHARERS; i++)
 		total += pool->weights[i];
 	return total;
 }
@@ -67,15 +54,18 @@ __noinline int pool_add(__u64 journal, __u64 part, __u32 origin, __u32 weight)
 		bpf_map_update_elem(&io_pools, &key, &empty_pool, pool ? BPF_ANY : BPF_NOEXIST);
 		pool = pool_find(journal, part);
 		if (!pool) {
-			sonde_lose(LOSS_MAP_FULL);
+			table_lose(IO_POOLS);
 			return 0;
 		}
 		pool->turn = bpf_get_prandom_u32();
 		pool->aged_ns = bpf_ktime_get_ns();
 	}
-	for (int i = 0; i < SHARERS; i++) {
-		if (pool->origins[i] == ORIGIN_NONE)
+	pool->used_s = clock_s;
+	for (int i = 0; i < POOL_SHARERS; i++) {
+		if (pool->origins[i] == ORIGIN_NONE) {
 			pool->origins[i] = origin;
+			origin_keep(origin);
+		}
 		if (pool->origins[i] == origin) {
 			sonde_add(&pool->weights[i], weight);
 			return 0;
@@ -84,15 +74,17 @@ __noinline int pool_add(__u64 journal, __u64 part, __u32 origin, __u32 weight)
 
 	/* No room: play a small sharer for both stakes, with odds that leave each its due on average. */
 	random = bpf_get_prandom_u32();
-	one = random % SHARERS;
-	other = random / SHARERS % SHARERS;
+	one = random % POOL_SHARERS;
+	other = random / POOL_SHARERS % POOL_SHARERS;
 	if (pool->weights[other] < pool->weights[one])
 		one = other;
 	barrier_var(one);
-	one %= SHARERS;
+	one %= POOL_SHARERS;
 	pool->weights[one] += weight;
-	if (bpf_get_prandom_u32() % (pool->weights[one] ?: 1) < weight)
+	if (bpf_get_prandom_u32() % (pool->weights[one] ?: 1) < weight) {
 		pool->origins[one] = origin;
+		origin_keep(origin);
+	}
 	return 0;
 }
 
@@ -102,11 +94,11 @@ __noinline __u32 pool_draw(__u64 journal, __u64 part)
 	struct pool *pool = pool_find(journal, part);
 	__u64 point;
 
-	if (!pool)
+	if (!pool || (pool->spent && clock_s - pool->used_s > POOL_AFTERMATH_S))
 		return ORIGIN_UNKNOWN;
 	pool->turn += GOLDEN_STEP;
 	point = (pool->turn >> 16) * pool_total(pool) >> 16;
-	for (int i = 0; i < SHARERS; i++) {
+	for (int i = 0; i < POOL_SHARERS; i++) {
 		if (point < pool->weights[i])
 			return pool->origins[i];
 		point -= pool->weights[i];
@@ -123,12 +115,12 @@ __noinline int pool_spend(__u64 journal, __u64 part, __u64 amount)
 	if (!pool || pool->spent)
 		return 0;
 	total = pool_total(pool);
-	if (amount + SHARERS >= total) {
+	if (amount + POOL_SHARERS >= total) {
 		pool->spent = true;
 		return 0;
 	}
 	kept = ((total - amount) << 20) / total;
-	for (int i = 0; i < SHARERS; i++)
+	for (int i = 0; i < POOL_SHARERS; i++)
 		pool->weights[i] = pool->weights[i] * kept >> 20;
 	return 0;
 }
@@ -147,7 +139,7 @@ __noinline int pool_age(__u64 journal, __u64 part, __u64 half_life)
 	pool->aged_ns += lives * half_life;
 	if (lives > 63)
 		lives = 63;
-	for (int i = 0; i < SHARERS; i++)
+	for (int i = 0; i < POOL_SHARERS; i++)
 		pool->weights[i] >>= lives;
 	if (!pool_total(pool))
 		pool->spent = true;

@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "probes/sets/io/complete.bpf.h"
 #include "probes/sets/io/journal.bpf.h"
+#include "probes/sets/io/unseen.bpf.h"
 
 #define DM_CRYPT_BASE_BIO 8 /* offsetof(struct dm_crypt_io, base_bio) */
 #define CACHE_LINE 64
@@ -194,10 +194,19 @@ __noinline __u64 name_own_io(int slot, __u64 bio, __u32 flags)
 __noinline int note_direct_writer(__u64 bio, __u64 disk, __u32 origin)
 {
 	struct file___io *open_file = (struct file___io *)direct_file(bio, disk);
-	struct dirty_file *file = open_file ? get_file((__u64)BPF_CORE_READ(open_file, f_mapping)) : NULL;
+	__u64 mapping = open_file ? (__u64)BPF_CORE_READ(open_file, f_mapping) : 0;
+	struct dirty_file *file;
 
-	if (file)
+	if (!mapping)
+		return 0;
+	/* A writer that is not reported needs no entry, but must not pass for the one before. */
+	if (origin != ORIGIN_UNKNOWN)
+		claim_file(mapping);
+	file = file_find(&mapping);
+	if (file) {
 		file->last = origin;
+		file->used_s = clock_s;
+	}
 	return 0;
 }
 
@@ -220,7 +229,22 @@ static __always_inline bool charge_xfs(struct io_flight *flight, struct bio *bio
 	flight->origin = xfs_buffer_origin((__u64)BPF_CORE_READ(bio, bi_private));
 	if (flight->origin == ORIGIN_NONE && in_kernel_thread() && !current_role())
 		flight->origin = xfs_recent_origin(log);
+	pool_spend(log, XFS_RECENT, flight->size / XFS_METADATA_FOR_EACH_LOGGED);
 	return flight->origin != ORIGIN_NONE;
+}
+
+/*
+ * Whether a write of a folio that is not under writeback is for its dirtier all the same, as when ext4 makes
+ * room in its journal. With no journal, a process writes blocks in that way for its own fsync(); the folio
+ * stays dirty, so its first dirtier may have had no part in them.
+ */
+static __always_inline bool is_checkpoint(const struct cursor *cursor, __u32 flags)
+{
+	if (!(cursor->flags & PAGE_FLAG(dirty)))
+		return false;
+	if (cursor->file_flags & (FILE_COMMITTED | FILE_DATA_JOURNALLED))
+		return true;
+	return flags & REQ_META && (!(cursor->file_flags & FILE_DEVICE) || in_kernel_thread());
 }
 
 /* Returns whether the write is of something that others dirtied, and then charges them. */
@@ -240,12 +264,13 @@ __noinline int charge_dirtied(int slot, __u64 bio, __u32 flags)
 	/* A commit writes files' data too. Its own blocks borrow the pages of the metadata that they log. */
 	if (role && role->kind == ROLE_COMMITTER && (!written_back || inode_is_device(inode)))
 		return 0;
-	if (written_back || (inode && flags & REQ_META && work->cursor.flags & PAGE_FLAG(dirty))) {
-		const struct dirty_file *file = bpf_map_lookup_elem(&io_files, &work->cursor.mapping);
+	if (written_back || (inode && is_checkpoint(&work->cursor, flags))) {
+		/* ext4 does not flag all of its blocks, and may flag journalled data. */
+		bool metadata = (flags & REQ_META || work->cursor.file_flags & FILE_METADATA) &&
+				(inode_is_device(inode) || BPF_CORE_READ(inode, i_sb, s_magic) != EXT4_MAGIC);
 
-		/* ext4 does not flag all of its blocks. */
-		work->flight.cause =
-			flags & REQ_META || (file && file->journalled) ? IO_METADATA : IO_WRITEBACK;
+		work->flight.cause = metadata ? IO_METADATA : IO_WRITEBACK;
+		btrfs_note_write((__u64)inode, work->cursor.origin, work->flight.size);
 		charge_dirtiers(slot, work);
 		return 1;
 	}
@@ -258,12 +283,12 @@ static __always_inline enum io_cause own_cause(struct bio *bio, __u32 flags)
 {
 	struct role *role = current_role();
 
+	if (flags & REQ_SWAP)
+		return IO_SWAP;
 	if (role && role->kind == ROLE_COMMITTER)
 		return IO_JOURNAL;
 	if (role || flags & REQ_META)
 		return IO_METADATA;
-	if (flags & REQ_SWAP)
-		return IO_SWAP;
 	if ((flags & REQ_OP_MASK) == REQ_OP_READ) {
 		/* Reads from swap have no flag. The buffer of a direct read is such memory too, but up to
 		 * date. */
@@ -288,19 +313,20 @@ static __always_inline void charge(void *ctx, int slot, struct work *work, struc
 
 	flight->origin = acting_origin(note_stack(ctx));
 	flight->cause = own_cause(bio, flags);
-	if (flight->cause != IO_FOREGROUND || flight->origin == ORIGIN_UNKNOWN)
+	if (flight->cause != IO_FOREGROUND)
 		return;
 	if (writes)
 		note_direct_writer(address, flight->disk, flight->origin);
-	if (sonde.recording)
+	if (sonde.recording && flight->origin != ORIGIN_UNKNOWN)
 		flight->file = name_own_io(slot, address, flags);
 }
 
 static __always_inline int on_queue(void *ctx, struct bio *bio)
 {
 	struct gendisk *disk = bio_disk(bio);
-	struct io_flight *flight;
+	struct io_flight *flight, *entry;
 	struct work *work;
+	__u64 address;
 	int slot;
 
 	if (!disk_followed(disk))
@@ -318,23 +344,33 @@ static __always_inline int on_queue(void *ctx, struct bio *bio)
 		.size = bio->bi_iter.bi_size,
 		.remaining = bio->bi_iter.bi_size,
 		.caller = in_kernel_thread() ? 0 : current_process(),
+		.requests = 1,
+		.name_hash = name_hash((const __u64 *)disk->disk_name),
+		.op = classify(bio->bi_opf, bio->bi_iter.bi_size),
+		.generation = flight_generation(),
 	};
+	if (bpf_core_field_exists(bio->bi_bdev))
+		flight->partition = bdev_partition(bio->bi_bdev);
+	if (bpf_core_field_exists(bio->bi_blkg) && bio->bi_blkg)
+		flight->flags = FLIGHT_HAS_CGROUP;
 	if (sonde.recording)
 		sonde_current_comm(flight->submitter);
-	if (disk_takes_bios(disk) && flight->vectors) {
-		flight->flags = FLIGHT_ALIASED;
+	if (disk_takes_bios(disk)) {
+		flight->flags |= FLIGHT_STACKED | (flight->vectors ? FLIGHT_ALIASED : 0);
 		seen_stacked = true;
 	}
-	charge(ctx, slot, work, bio, address_of(work, bio));
+	address = address_of(work, bio);
+	charge(ctx, slot, work, bio, address);
 
 	flight->start_ns = bpf_ktime_get_ns();
-	flight->generation = flight_generation();
+	entry = flight_entry(address, flight->generation);
+	report_if_unseen(address, entry);
 	if (flight->flags & FLIGHT_ALIASED)
-		flight_keep(flight->vectors, flight);
+		flight_keep(flight->vectors, flight_entry(flight->vectors, flight->generation), flight);
 	if (disk_takes_bios(disk) && bio_ends_unseen(bio))
 		report_now(slot, work, disk, bio->bi_opf);
 	else
-		flight_keep(address_of(work, bio), flight);
+		flight_keep(address, entry, flight);
 	io_work_release(slot);
 	return 0;
 }

@@ -1,7 +1,6 @@
 """The io set on a guest's kernel: modules that load after sonde, stacked devices, errors and swap."""
 
 import contextlib
-import math
 import os
 from mmap import PAGESIZE
 from pathlib import Path
@@ -25,8 +24,6 @@ from harness.sonde import Daemon, Trace
 from harness.util import command, wait_until
 
 LVM_OPTIONS = ["--config", "activation{udev_sync=0 udev_rules=0 monitoring=0} backup{archive=0 backup=0}"]
-# The largest call that is made here on a stacked device, and so the largest bio.
-LARGEST_BIO = 4 * MIB
 
 
 @pytest.fixture(scope="module")
@@ -55,21 +52,14 @@ def records_of(trace, disk):
 def as_diskstats(sonde, bottom, *above):
     """Checks each layer's bytes over the block against the kernel's count for the bottom one.
 
-    Its count for the others is not always right: 5.10 counts twice a write that comes with a flush. With full
-    preemption it may skip a completion, which loses the bytes of one request or bio on one layer.
+    Its count for the others is not always right: 5.10 counts twice a write that comes with a flush.
     """
     first, [before] = snapshot(sonde, bottom)
     yield
     last, [after] = snapshot(sonde, bottom)
-    skipped = last.lost("io").get("skipped", 0) - first.lost("io").get("skipped", 0)
-    largest_request = int(Path("/sys/block", bottom.name, "queue/max_sectors_kb").read_text()) * KIB
     for disk in (bottom, *above):
         ours, theirs = counted(last, disk) - counted(first, disk), after - before
-        for missing in (theirs.read_bytes - ours.read_bytes, theirs.write_bytes - ours.write_bytes):
-            # The fewest skips that could have lost so much. None explains two losses.
-            needed = math.ceil(missing / (largest_request if disk is bottom else LARGEST_BIO))
-            assert missing >= 0 and needed <= skipped, (disk.name, ours, theirs)
-            skipped -= needed
+        assert (ours.read_bytes, ours.write_bytes) == (theirs.read_bytes, theirs.write_bytes), disk.name
 
 
 def load_module(sonde, name):
@@ -128,6 +118,30 @@ def test_a_filesystem_that_loads_after_sonde(sonde, trace, filesystem):
     assert bytes_by(records, "comm", cause="journal").most_common(1)[0][0] == "busy"
     assert bytes_by(records, "comm", op="write", cause="metadata")["busy"] > 0
     assert bytes_by(records, "comm")[None] < 0.01 * bytes_by(records, "comm").total()
+
+
+def test_journalled_data_goes_to_its_writers(sonde):
+    command("modprobe", "ext4")
+    with LoopDisk(size=64 * MIB) as disk:
+        disk.format("ext4").mount("data=journal")
+        shared = sized_file(disk / "shared", 3 * MIB)
+        with as_diskstats(sonde, disk):
+            diskwork("front", "write", shared, MIB, "-b", 64 * KIB)
+            diskwork("back", "write", shared, 2 * MIB, "-b", 64 * KIB, "-o", MIB)
+            disk.unmount()
+    assert data_written(sonde.metrics(), device=disk.name).items() >= {"front": MIB, "back": 2 * MIB}.items()
+
+
+def test_a_table_grows(sonde):
+    """Past its first size on 5.10, and into maps that take memory on demand on the others."""
+    with LoopDisk(size=2048 * MIB) as disk, as_diskstats(sonde, disk):
+        diskwork("first", "write", disk.path, PAGESIZE)
+        pages = 9000 * 4 * KIB // PAGESIZE
+        diskwork(
+            "second", "pwrite", disk.path, pages * PAGESIZE, "-b", PAGESIZE, "-o", MIB, "-e", 32 * PAGESIZE
+        )
+        command("sync", disk.path)
+    assert data_written(sonde.metrics(), device=disk.name) == {"first": PAGESIZE, "second": pages * PAGESIZE}
 
 
 def test_dm_crypt_on_lvm_names_the_writer_on_every_layer(sonde):

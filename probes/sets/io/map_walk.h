@@ -1,0 +1,15 @@
+/* Reads all of a BPF hash map in batches. A walk by key would start over whenever its key was deleted. */
+#pragma once
+
+#include <stddef.h>
+
+#include "probes/sets/io/table_types.h"
+
+struct io_batch {
+	const void *keys, *values; /* arrays */
+	size_t count;		   /* at most IO_REVIEW_BATCH */
+};
+
+/* `take` may change the map. Returns 0 if it has had every entry that was there throughout. */
+int io_map_walk(int map, size_t key_size, size_t value_size,
+		void (*take)(void *user, const struct io_batch *batch), void *user);

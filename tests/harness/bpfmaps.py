@@ -1,0 +1,55 @@
+"""The BPF maps of a sonde that the test started, to look into them or to take up their room."""
+
+import contextlib
+import json
+import re
+from pathlib import Path
+
+from .util import command
+
+NAME_BYTES = 15
+
+
+def maps_of(sonde, name=""):
+    """bpftool's description of each of its maps whose name starts so."""
+    ids = set()
+    for path in Path(f"/proc/{sonde.pid}/fdinfo").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            ids.update(re.findall(r"^map_id:\s*(\d+)", path.read_text(), re.MULTILINE))
+    # One that sonde has dropped meanwhile is an error, which has no name.
+    shown = [json.loads(command("sh", "-c", f"bpftool -j map show id {each} || :")) for each in sorted(ids)]
+    return [each for each in shown if each.get("name", "?").startswith(name[:NAME_BYTES]) and "id" in each]
+
+
+def _batch(lines):
+    command("bpftool", "batch", "file", "-", input="".join(f"{line}\n" for line in lines))
+
+
+def _number(value, size):
+    return "hex " + value.to_bytes(size, "little").hex(" ")
+
+
+def _update(table, key, value):
+    key, value = _number(key, table["bytes_key"]), _number(value, table["bytes_value"])
+    return f"map update id {table['id']} key {key} value {value}"
+
+
+@contextlib.contextmanager
+def filled(sonde, name, release=True):
+    """Over the block, the test's own entries, under keys that nothing has, take a hash map's free room."""
+    [table] = maps_of(sonde, name)
+    free = table["max_entries"] - len(json.loads(command("bpftool", "-j", "map", "dump", "id", table["id"])))
+    keys = range(0xF0000000, 0xF0000000 + free)
+    _batch(_update(table, key, 0) for key in keys)
+    yield
+    if release:
+        _batch(f"map delete id {table['id']} key {_number(key, table['bytes_key'])}" for key in keys)
+
+
+@contextlib.contextmanager
+def scratch_taken(table):
+    """Over the block, each slot of a SONDE_SCRATCH() is claimed, so the programs that need one do nothing."""
+    slots = range(table["max_entries"])
+    _batch(_update(table, slot, 1 << 8 * (table["bytes_value"] - 8)) for slot in slots)
+    yield
+    _batch(_update(table, slot, 0) for slot in slots)
