@@ -20,6 +20,7 @@ enum {
 	OPTION_CONTAINER,
 	OPTION_SLOWER,
 	OPTION_JSON,
+	OPTION_WIDE,
 	OPTION_HISTOGRAM,
 	OPTION_OF_A_SET
 };
@@ -39,6 +40,7 @@ static const struct option common_options[] = {
 	{ "container", required_argument, NULL, OPTION_CONTAINER },
 	{ "slower", required_argument, NULL, OPTION_SLOWER },
 	{ "json", no_argument, NULL, OPTION_JSON },
+	{ "wide", no_argument, NULL, OPTION_WIDE },
 	{ "histogram", no_argument, NULL, OPTION_HISTOGRAM },
 };
 
@@ -57,6 +59,7 @@ static const char help[] =
 	"  --unit NAME            Only this systemd unit.\n"
 	"  --container ID         Only this container, by its container_id.\n"
 	"  -t, -T, --time         Add a time column.\n"
+	"  --wide                 Add more columns.\n"
 	"  --json                 Print one JSON object a line.\n"
 	"  --histogram            Draw a live latency histogram in place of the events.\n"
 	"  -c, --config FILE      Read settings; without this, no file is read.\n" SETTINGS_OPTIONS_HELP;
@@ -227,6 +230,9 @@ static int take_option(struct parser *parser, int option, const char *name, cons
 		break;
 	case OPTION_JSON:
 		options->json = true;
+		break;
+	case OPTION_WIDE:
+		options->wide = true;
 		break;
 	case OPTION_HISTOGRAM:
 		options->histogram = true;

@@ -14,15 +14,6 @@ struct held_line {
 	size_t offset, size;
 };
 
-static const struct field json_fields[] = {
-	{ "time" },   { "set" },  { "pid" },	      { "tid" },     { "uid" }, { "comm" },
-	{ "thread" }, { "unit" }, { "container_id" }, { "pod_uid" }, { 0 },
-};
-static const struct field time_column[] = { { NULL, "TIME", -15 }, { 0 } };
-static const struct field set_column[] = { { NULL, "SET", -5 }, { 0 } };
-static const struct field task_columns[] = { { NULL, "PID", -7 }, { NULL, "COMM", -15 }, { 0 } };
-static const struct field details_column[] = { { NULL, "DETAILS" }, { 0 } };
-
 void tracer_free(struct tracer *tracer)
 {
 	buffer_free(&tracer->out);
@@ -31,20 +22,6 @@ void tracer_free(struct tracer *tracer)
 	buffer_free(&tracer->line);
 	for (size_t i = 0; i < probe_set_count; i++)
 		histogram_free(tracer->histograms[i]);
-}
-
-/* The one chosen set, or NULL if the rows are a timeline of several. */
-static const struct probe_set *only_set(const struct trace_options *options)
-{
-	const struct probe_set *set = NULL;
-
-	for (size_t i = 0; i < probe_set_count; i++) {
-		if (options->chosen[i] && set)
-			return NULL;
-		if (options->chosen[i])
-			set = probe_sets[i];
-	}
-	return set;
 }
 
 static void follow_clock(struct tracer *tracer)
@@ -60,97 +37,10 @@ static void follow_clock(struct tracer *tracer)
 
 void tracer_start(struct tracer *tracer, bool rows)
 {
-	const struct probe_set *set = only_set(tracer->options);
-
 	tracer->sink.muted = false;
 	tracer->rows = rows;
-	if (!rows || tracer->options->json)
-		return;
-	if (tracer->options->time_column || !set)
-		record_put_headings(&tracer->out, time_column);
-	if (!set)
-		record_put_headings(&tracer->out, set_column);
-	record_put_headings(&tracer->out, task_columns);
-	record_put_headings(&tracer->out, set ? set->fields : details_column);
-	buffer_putc(&tracer->out, '\n');
-}
-
-/* RFC 3339 in UTC for JSON, and the local time of day for people. */
-static struct value format_time(struct tracer *tracer, uint64_t monotonic, char text[static 64])
-{
-	uint64_t ns = monotonic + tracer->clock_offset_ns;
-	time_t second = (time_t)(ns / NS_PER_S);
-	bool json = tracer->options->json;
-	char digits[UINT_TEXT_SIZE], *end;
-	struct tm parts;
-
-	if (second != tracer->formatted_second) {
-		tracer->formatted_second = second;
-		if (json)
-			strftime(tracer->second_text, sizeof(tracer->second_text), "%Y-%m-%dT%H:%M:%S.",
-				 gmtime_r(&second, &parts));
-		else
-			strftime(tracer->second_text, sizeof(tracer->second_text), "%H:%M:%S.",
-				 localtime_r(&second, &parts));
-	}
-	/* The added million keeps the leading zeros. */
-	end = stpcpy(stpcpy(text, tracer->second_text),
-		     uint_text(digits, 1000000 + ns % NS_PER_S / NS_PER_US) + 1);
-	return BYTES_VALUE(text, stpcpy(end, json ? "Z" : "") - text);
-}
-
-static struct value id_value(uint32_t id)
-{
-	return id ? UINT_VALUE(id) : NULL_VALUE;
-}
-
-static struct value name_value(const char name[static COMM_SIZE])
-{
-	return *name ? BYTES_VALUE(name, strnlen(name, COMM_SIZE)) : NULL_VALUE;
-}
-
-static void format_json(struct tracer *tracer, const struct probe_set *set, const struct record *record,
-			const struct task_id *task, const struct cgroup_name *name)
-{
-	char time[64];
-	const struct value values[] = {
-		format_time(tracer, record->time_ns, time),
-		text_value(set->name),
-		id_value(task->pid),
-		id_value(task->tid),
-		task->uid == NO_UID ? NULL_VALUE : UINT_VALUE(task->uid),
-		name_value(task->comm),
-		name_value(task->thread),
-		text_value(name->unit),
-		text_value(name->container_id),
-		text_value(name->pod_uid),
-	};
-
-	buffer_putc(&tracer->line, '{');
-	record_put_json(&tracer->line, json_fields, values);
-	record_put_json(&tracer->line, set->fields, record->values);
-	buffer_putc(&tracer->line, '}');
-}
-
-static void format_row(struct tracer *tracer, const struct probe_set *set, const struct record *record,
-		       const struct task_id *task)
-{
-	bool timeline = !only_set(tracer->options);
-	struct buffer *line = &tracer->line;
-	char time[64];
-
-	if (tracer->options->time_column || timeline)
-		record_put_columns(line, time_column,
-				   (struct value[]){ format_time(tracer, record->time_ns, time) });
-	if (timeline)
-		record_put_columns(line, set_column, (struct value[]){ text_value(set->name) });
-	record_put_columns(line, task_columns,
-			   (struct value[]){ id_value(task->pid), name_value(task->comm) });
-	if (timeline)
-		record_put_pairs(line, set->fields, record->values);
-	else
-		record_put_columns(line, set->fields, record->values);
-	record_put_lines(line, set->fields, record->values);
+	if (rows)
+		rows_put_header(&tracer->style, &tracer->out);
 }
 
 /* Lines arrive almost in order, so a new one moves back only a few places. */
@@ -189,9 +79,7 @@ static void add_to_histogram(struct tracer *tracer, const struct probe_set *set,
 static void take(struct sink *sink, const struct probe_set *set, const struct record *record,
 		 const struct cgroup_name *name)
 {
-	static const struct task_id nobody = { .uid = NO_UID };
 	struct tracer *tracer = (struct tracer *)sink;
-	const struct task_id *task = record->task ? record->task : &nobody;
 
 	if (tracer->options->histogram) {
 		add_to_histogram(tracer, set, &record->duration);
@@ -206,11 +94,9 @@ static void take(struct sink *sink, const struct probe_set *set, const struct re
 	if (!tracer->clock_followed)
 		follow_clock(tracer);
 	tracer->line.size = 0;
-	if (tracer->options->json)
-		format_json(tracer, set, record, task, name);
-	else
-		format_row(tracer, set, record, task);
-	buffer_putc(&tracer->line, '\n');
+	rows_put(&tracer->style,
+		 &(struct row){ set, set->fields, record, name, record->time_ns + tracer->clock_offset_ns },
+		 &tracer->line);
 	hold_line(tracer, record->time_ns);
 }
 
@@ -252,7 +138,10 @@ void tracer_init(struct tracer *tracer, const struct trace_options *options)
 			  .take = take,
 			  .on_drained = on_drained },
 		.options = options,
+		.style = { .json = options->json, .wide = options->wide },
 	};
+	tracer->style.fields = rows_only_set(options->chosen) ? rows_only_set(options->chosen)->fields : NULL;
+	tracer->style.time = options->time_column || !tracer->style.fields;
 }
 
 void tracer_draw_histograms(const struct tracer *tracer, struct buffer *out)

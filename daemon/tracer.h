@@ -1,6 +1,7 @@
 /* The sink of `sonde trace`: formats records, and puts them in time order. */
 #pragma once
 
+#include "daemon/rows.h"
 #include "probes/core/set_settings.h"
 #include "probes/core/sink.h"
 #include "probes/sets/list.h"
@@ -10,7 +11,7 @@
 
 struct trace_options {
 	struct record_filter filter;
-	bool json, time_column, histogram;
+	bool json, wide, time_column, histogram;
 	bool chosen[SETS_MAX];
 };
 
@@ -18,6 +19,7 @@ struct tracer {
 	struct sink sink; /* first, so that either leads to the other; muted until tracer_start() */
 	const struct trace_options *options;
 	bool rows;
+	struct row_style style;
 	struct buffer out; /* lines that are ready; the caller takes them from the front */
 	uint64_t dropped;
 
@@ -25,8 +27,6 @@ struct tracer {
 	struct histogram *histograms[SETS_MAX];
 	int64_t clock_offset_ns;
 	bool clock_followed; /* since the last drain */
-	time_t formatted_second;
-	char second_text[32];
 };
 
 void tracer_init(struct tracer *tracer, const struct trace_options *options);

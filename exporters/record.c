@@ -6,17 +6,28 @@
 #include "base/clock.h"
 #include "base/text.h"
 
-static bool ends_table(const struct field *field)
+/* Columns are written in two passes, so that the one of no fixed width comes last. */
+static bool is_column(const struct field *field, bool wide, int pass)
 {
-	return !field->name && !field->heading;
+	return field->heading && (wide || !field->wide) && (field->width == 0) == pass;
 }
 
-static bool is_column(const struct field *field, const struct value *value)
+static void put_members(struct buffer *out, const struct field *fields, const struct value *values)
 {
-	return field->heading && value->type != VALUE_LINES;
+	size_t start = out->size;
+
+	for (; !ends_fields(fields); fields++, values++) {
+		if (!fields->name || values->type == VALUE_NULL)
+			continue;
+		buffer_printf(out, "%s%s=", out->size > start ? " " : "", fields->name);
+		buffer_puts(out, fields->members ? "(" : "");
+		record_put_value(out, fields, values);
+		buffer_puts(out, fields->members ? ")" : "");
+	}
+	buffer_puts(out, out->size > start ? "" : "-");
 }
 
-static void put_value(struct buffer *out, const struct value *value)
+void record_put_value(struct buffer *out, const struct field *field, const struct value *value)
 {
 	switch (value->type) {
 	case VALUE_TEXT:
@@ -33,6 +44,16 @@ static void put_value(struct buffer *out, const struct value *value)
 		break;
 	case VALUE_DURATION:
 		text_put_duration(out, value->number);
+		break;
+	case VALUE_OBJECT:
+		put_members(out, field->members, value->items);
+		break;
+	case VALUE_LIST:
+		buffer_puts(out, value->size ? "" : "-");
+		for (size_t i = 0; i < value->size; i++) {
+			buffer_puts(out, i ? "; " : "");
+			record_put_value(out, field, &value->items[i]);
+		}
 		break;
 	case VALUE_NULL:
 	case VALUE_LINES:
@@ -59,46 +80,54 @@ static void align(struct buffer *out, size_t start, int width)
 	}
 }
 
-static void put_cell(struct buffer *out, const struct value *value, int width)
+static void put_cell(struct buffer *out, const struct field *field, const struct value *value)
 {
 	size_t start;
 
 	separate(out);
 	start = out->size;
-	put_value(out, value);
-	align(out, start, width);
+	record_put_value(out, field, value);
+	align(out, start, field->width);
 }
 
-void record_put_headings(struct buffer *out, const struct field *fields)
+void record_put_headings(struct buffer *out, const struct field *fields, bool wide)
 {
-	for (; !ends_table(fields); fields++)
-		if (fields->heading)
-			put_cell(out, &BYTES_VALUE(fields->heading, strlen(fields->heading)), fields->width);
+	for (int pass = 0; pass < 2; pass++)
+		for (const struct field *field = fields; !ends_fields(field); field++)
+			if (is_column(field, wide, pass))
+				put_cell(out, field, &BYTES_VALUE(field->heading, strlen(field->heading)));
 }
 
-void record_put_columns(struct buffer *out, const struct field *fields, const struct value *values)
+void record_put_columns(struct buffer *out, const struct field *fields, const struct value *values, bool wide)
 {
-	for (; !ends_table(fields); fields++, values++)
-		if (is_column(fields, values))
-			put_cell(out, values, fields->width);
+	for (int pass = 0; pass < 2; pass++)
+		for (size_t i = 0; !ends_fields(&fields[i]); i++)
+			if (is_column(&fields[i], wide, pass) && values[i].type != VALUE_LINES)
+				put_cell(out, &fields[i], &values[i]);
 }
 
-void record_put_pairs(struct buffer *out, const struct field *fields, const struct value *values)
+static void put_pair(struct buffer *out, const struct field *field, const struct value *value)
 {
-	for (; !ends_table(fields); fields++, values++) {
-		if (!is_column(fields, values) || values->type == VALUE_NULL)
-			continue;
-		separate(out);
-		for (const char *c = fields->heading; *c; c++)
-			buffer_putc(out, (char)tolower(*c));
-		buffer_putc(out, '=');
-		put_value(out, values);
-	}
+	if (value->type == VALUE_NULL || value->type == VALUE_LINES)
+		return;
+	separate(out);
+	for (const char *c = field->heading; *c; c++)
+		buffer_putc(out, (char)tolower(*c));
+	buffer_putc(out, '=');
+	record_put_value(out, field, value);
+}
+
+void record_put_pairs(struct buffer *out, const struct field *fields, const struct value *values, bool wide)
+{
+	for (int pass = 0; pass < 2; pass++)
+		for (size_t i = 0; !ends_fields(&fields[i]); i++)
+			if (is_column(&fields[i], wide, pass))
+				put_pair(out, &fields[i], &values[i]);
 }
 
 void record_put_lines(struct buffer *out, const struct field *fields, const struct value *values)
 {
-	for (; !ends_table(fields); fields++, values++) {
+	for (; !ends_fields(fields); fields++, values++) {
 		for (size_t i = 0; values->type == VALUE_LINES && i < values->size; i++) {
 			buffer_puts(out, "\n        ");
 			text_put_escaped(out, values->lines[i], strlen(values->lines[i]));
@@ -106,7 +135,7 @@ void record_put_lines(struct buffer *out, const struct field *fields, const stru
 	}
 }
 
-static void put_json_value(struct buffer *out, const struct value *value)
+static void put_json_value(struct buffer *out, const struct field *field, const struct value *value)
 {
 	switch (value->type) {
 	case VALUE_NULL:
@@ -130,21 +159,34 @@ static void put_json_value(struct buffer *out, const struct value *value)
 		}
 		buffer_putc(out, ']');
 		break;
+	case VALUE_OBJECT:
+		buffer_putc(out, '{');
+		record_put_json(out, field->members, value->items);
+		buffer_putc(out, '}');
+		break;
+	case VALUE_LIST:
+		buffer_putc(out, '[');
+		for (size_t i = 0; i < value->size; i++) {
+			buffer_puts(out, i ? "," : "");
+			put_json_value(out, field, &value->items[i]);
+		}
+		buffer_putc(out, ']');
+		break;
 	case VALUE_INT:
 	case VALUE_UINT:
-		put_value(out, value);
+		record_put_value(out, field, value);
 		break;
 	}
 }
 
 void record_put_json(struct buffer *out, const struct field *fields, const struct value *values)
 {
-	for (; !ends_table(fields); fields++, values++) {
-		if (!fields->name)
+	for (; !ends_fields(fields); fields++, values++) {
+		if (!fields->name || (fields->optional && values->type == VALUE_NULL))
 			continue;
 		buffer_puts(out, out->size && out->data[out->size - 1] == '{' ? "\"" : ",\"");
 		buffer_puts(out, fields->name);
 		buffer_puts(out, "\":");
-		put_json_value(out, values);
+		put_json_value(out, fields, values);
 	}
 }

@@ -1,4 +1,4 @@
-/* Events as `sonde trace` prints them: a table row or a JSON object, both made from one table of fields. */
+/* Events as sonde prints them: a table row or a JSON object, both made from one table of fields. */
 #pragma once
 
 #include "base/buffer.h"
@@ -7,7 +7,10 @@
 struct field {
 	const char *name;    /* in JSON; NULL for a column of the table only */
 	const char *heading; /* in the table; NULL for a field of JSON only */
-	int width;	     /* as in printf: negative aligns left; 0 for the last column */
+	int width;     /* as in printf: negative aligns left; 0 for the last column, wherever it is listed */
+	bool wide;     /* its column is shown only with --wide */
+	bool optional; /* left out of JSON when it is null */
+	const struct field *members; /* of its object, or of each object in its list */
 };
 
 enum value_type {
@@ -18,14 +21,17 @@ enum value_type {
 	VALUE_BOOL,
 	VALUE_DURATION, /* seconds in JSON, "1.20ms" in a table */
 	VALUE_LINES,	/* an array in JSON; in a table, indented lines below the row, with no heading */
+	VALUE_OBJECT,	/* a value for each of the field's `members`; "name=value ..." in a table */
+	VALUE_LIST,	/* of texts, objects or any other values; joined by "; " in a table */
 };
 
 struct value {
 	enum value_type type;
-	size_t size; /* bytes of text, or the number of lines */
+	size_t size; /* bytes of text, or the number of lines or items */
 	union {
 		const char *text; /* any bytes */
 		const char *const *lines;
+		const struct value *items;
 		int64_t integer;
 		uint64_t number;
 	};
@@ -38,6 +44,13 @@ struct value {
 #define BOOL_VALUE(n) ((struct value){ .type = VALUE_BOOL, .number = (n) })
 #define DURATION_VALUE(ns) ((struct value){ .type = VALUE_DURATION, .number = (ns) })
 #define LINES_VALUE(array, count) ((struct value){ .type = VALUE_LINES, .size = (count), .lines = (array) })
+#define OBJECT_VALUE(array) ((struct value){ .type = VALUE_OBJECT, .items = (array) })
+#define LIST_VALUE(array, count) ((struct value){ .type = VALUE_LIST, .size = (count), .items = (array) })
+
+static inline bool ends_fields(const struct field *field)
+{
+	return !field->name && !field->heading;
+}
 
 /* A C string; null if it is NULL or empty. */
 static inline struct value text_value(const char *text)
@@ -45,11 +58,15 @@ static inline struct value text_value(const char *text)
 	return text && *text ? BYTES_VALUE(text, strlen(text)) : NULL_VALUE;
 }
 
+/* One value of `field`, as in a table. */
+void record_put_value(struct buffer *out, const struct field *field, const struct value *value);
+
 /* Each of these appends a part of a line, so that a line can be made from several tables. */
-void record_put_headings(struct buffer *out, const struct field *fields);
-void record_put_columns(struct buffer *out, const struct field *fields, const struct value *values);
+void record_put_headings(struct buffer *out, const struct field *fields, bool wide);
+void record_put_columns(struct buffer *out, const struct field *fields, const struct value *values,
+			bool wide);
 /* The columns as "heading=value", for a timeline whose rows differ in their columns. */
-void record_put_pairs(struct buffer *out, const struct field *fields, const struct value *values);
+void record_put_pairs(struct buffer *out, const struct field *fields, const struct value *values, bool wide);
 void record_put_lines(struct buffer *out, const struct field *fields, const struct value *values);
 /* Members of an object whose "{" is already there. */
 void record_put_json(struct buffer *out, const struct field *fields, const struct value *values);

@@ -27,6 +27,15 @@ static void expect(const char *page, const char *prefix, const char *name)
 		fail_msg("%s does not mention %s%s", buffer_string(&path), prefix, name);
 }
 
+static void expect_fields(const char *page, const struct field *fields)
+{
+	for (; fields && !ends_fields(fields); fields++) {
+		if (fields->name)
+			expect(page, "", fields->name);
+		expect_fields(page, fields->members);
+	}
+}
+
 TEST(the_start_of_a_name_is_not_the_name)
 {
 	assert_false(mentions("`error_code`, `errors`, `error2` and `error-log`", "`error"));
@@ -45,9 +54,7 @@ TEST(each_set_has_a_page_with_all_its_names)
 			expect(set->name, "--", option->name);
 		for (const struct metric_spec *metric = set->metrics; metric->name; metric++)
 			expect(set->name, "", metric->name);
-		for (const struct field *field = set->fields; field->name || field->heading; field++)
-			if (field->name)
-				expect(set->name, "", field->name);
+		expect_fields(set->name, set->fields);
 	}
 }
 

@@ -151,7 +151,7 @@ static void put_row(struct buffer *out, const struct row_key *key, const char *w
 		values[2 + i] = text_value(buffer_string(&sizes[i]));
 	}
 	values[2 + ELEMENTSOF(numbers)] = text_value(what);
-	record_put_columns(out, fields, values);
+	record_put_columns(out, fields, values, false);
 	buffer_putc(out, '\n');
 	for (size_t i = 0; i < ELEMENTSOF(numbers); i++)
 		buffer_free(&sizes[i]);
@@ -165,7 +165,7 @@ void io_top_draw(struct io_top *top, uint64_t now_ns, struct buffer *out)
 
 	top->drawn_ns = now_ns;
 	HASH_SORT(top->rows, by_business);
-	record_put_headings(out, fields);
+	record_put_headings(out, fields, false);
 	buffer_putc(out, '\n');
 	for (struct row *row = top->rows; row; row = row->hh.next) {
 		if (shown++ < IO_TOP_ROWS_SHOWN)

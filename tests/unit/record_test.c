@@ -1,0 +1,69 @@
+/* Records with nested values, in each form that they take. */
+#include "exporters/record.h"
+#include "tests/unit/unit.h"
+
+static const struct field try_fields[] = { { "peer" }, { "seconds" }, { "cache", .optional = true }, { 0 } };
+static const struct field holder_fields[] = { { "user" }, { "statements" }, { 0 } };
+static const struct field fields[] = {
+	{ "status", "STATUS", 6 },
+	{ "uri", "URI", 0 },
+	{ "tries", "TRIES", -8, .wide = true, .members = try_fields },
+	{ "holder", .members = holder_fields },
+	{ "state", .optional = true },
+	{ 0 },
+};
+
+#define SAMPLE                                                                                               \
+	((const struct value[]){                                                                             \
+		UINT_VALUE(502), text_value("/a\n"),                                                         \
+		LIST_VALUE(((const struct value[]){                                                          \
+				   OBJECT_VALUE(((const struct value[]){                                     \
+					   text_value("a:1"), DURATION_VALUE(1500000), NULL_VALUE })),       \
+				   OBJECT_VALUE(((const struct value[]){ text_value("b{"), NULL_VALUE,       \
+									 text_value("HIT") })) }),           \
+			   2),                                                                               \
+		OBJECT_VALUE(((const struct value[]){                                                        \
+			text_value("app"),                                                                   \
+			LIST_VALUE(((const struct value[]){ text_value("BEGIN"), text_value("SELECT \"") }), \
+				   2) })),                                                                   \
+		NULL_VALUE })
+
+static const char sample_json[] =
+	"{\"status\":502,\"uri\":\"/a\\n\",\"tries\":[{\"peer\":\"a:1\",\"seconds\":0.001500000},"
+	"{\"peer\":\"b{\",\"seconds\":null,\"cache\":\"HIT\"}],"
+	"\"holder\":{\"user\":\"app\",\"statements\":[\"BEGIN\",\"SELECT \\\"\"]}";
+
+TEST(json_nests)
+{
+	_cleanup_buffer_ struct buffer out = { 0 };
+
+	buffer_putc(&out, '{');
+	record_put_json(&out, fields, SAMPLE);
+	assert_string_equal(buffer_string(&out), sample_json);
+}
+
+TEST(wide_columns_come_before_the_last_one)
+{
+	_cleanup_buffer_ struct buffer out = { 0 };
+
+	for (int wide = 0; wide < 2; wide++) {
+		record_put_headings(&out, fields, wide);
+		buffer_putc(&out, '\n');
+		record_put_columns(&out, fields, SAMPLE, wide);
+		buffer_putc(&out, '\n');
+	}
+	assert_string_equal(buffer_string(&out), "STATUS URI\n"
+						 "   502 /a\\n\n"
+						 "STATUS TRIES    URI\n"
+						 "   502 peer=a:1 seconds=1.50ms; peer=b{ cache=HIT /a\\n\n");
+}
+
+int main(void)
+{
+	const struct CMUnitTest tests[] = {
+		cmocka_unit_test(json_nests),
+		cmocka_unit_test(wide_columns_come_before_the_last_one),
+	};
+
+	return cmocka_run_group_tests(tests, NULL, NULL);
+}
