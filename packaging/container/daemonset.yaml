@@ -62,7 +62,8 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [BPF, PERFMON, SYS_ADMIN, SYS_PTRACE, DAC_READ_SEARCH, LEASE]
+              # SYS_RESOURCE lifts the limit on locked memory, which BPF maps count against before Linux 5.11.
+              add: [BPF, PERFMON, SYS_ADMIN, SYS_PTRACE, DAC_READ_SEARCH, LEASE, SYS_RESOURCE]
             # The default profiles keep a container out of other processes' /proc entries.
             appArmorProfile: {type: Unconfined}
             seLinuxOptions: {type: spc_t}

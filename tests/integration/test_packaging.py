@@ -116,7 +116,8 @@ def test_daemonset_has_valid_settings_and_the_units_capabilities(tmp_path):
     assert sonde.run("check", "-c", tmp_path / "sonde.ini").returncode == 0
     (container,) = objects["DaemonSet"]["spec"]["template"]["spec"]["containers"]
     added = " ".join(f"CAP_{name}" for name in container["securityContext"]["capabilities"]["add"])
-    assert f"\nAmbientCapabilities={added}\n" in UNIT.read_text()
+    # A pod cannot set the limit on locked memory as the unit does, so sonde must lift it.
+    assert added == re.search(r"\nAmbientCapabilities=(.*)", UNIT.read_text())[1] + " CAP_SYS_RESOURCE"
 
 
 def test_bpf_objects_compile_for_arm64(tmp_path):
