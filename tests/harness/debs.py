@@ -60,13 +60,13 @@ def mirror(security=False):
 
 
 @contextlib.contextmanager
-def _apt_options(*suites, architecture=NATIVE):
+def _apt_options(*suites, architecture=NATIVE, kind="deb"):
     """Yields the options that point apt at fresh package lists of `suites` and nothing else.
 
     The lists are not kept: a mirror drops superseded files, so old lists lead to failed downloads.
     """
     sources = [
-        f"deb [signed-by={KEYRING}] {mirror(security=suite.endswith('-security'))} {suite} main\n"
+        f"{kind} [signed-by={KEYRING}] {mirror(security=suite.endswith('-security'))} {suite} main\n"
         for suite in suites
     ]
     with tempfile.TemporaryDirectory(prefix="sonde-apt-") as directory:
@@ -119,6 +119,19 @@ def unpack(suite, *packages, follow=None, architecture=NATIVE):
 
     kind = "deb" if architecture == "amd64" else f"deb-{architecture}"
     return cached("-".join((kind, suite, *packages)), build)
+
+
+def source(suite, package):
+    """Returns a directory that holds the source of `package` in `suite`, with Debian's patches."""
+
+    def build(root):
+        with _apt_options(suite, kind="deb-src") as options, tempfile.TemporaryDirectory() as downloads:
+            command("apt-get", *options, "source", "--download-only", package, cwd=downloads)
+            (description,) = Path(downloads).glob("*.dsc")
+            root.rmdir()
+            command("dpkg-source", "--no-copy", "--extract", description, root)
+
+    return cached(f"source-{suite}-{package}", build)
 
 
 def system(architecture, packages):

@@ -55,3 +55,17 @@ def dump(pid, name):
             listing = subprocess.run(["bpftool", "-j", "map", "dump", "id", str(number)], capture_output=True)
             return [entry["formatted"] for entry in json.loads(listing.stdout)]
     raise LookupError(f"{pid} has no map {name}")
+
+
+def bpftool(*arguments):
+    argv = ["/usr/sbin/bpftool", "--json", *map(str, arguments)]
+    return json.loads(subprocess.run(argv, capture_output=True, check=False).stdout)
+
+
+def map_ids(pid):
+    """The maps that a process holds, by name."""
+    return {bpftool("map", "show", "id", n).get("name"): n for n in held(pid, "map")}
+
+
+def map_entries(pid, name):
+    return bpftool("map", "dump", "id", map_ids(pid)[name])

@@ -24,7 +24,7 @@ from harness import conda, debs, kernel
 from harness.container import Container, Image
 from harness.util import command, free_port, wait_until
 
-VERSIONS = ("1.22", "1.26", "1.31")
+VERSIONS = ("1.18", "1.22", "1.26", "1.31")
 METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE", "OPTIONS", "PATCH"}
 DOWNLOAD_SECONDS = 3
 
@@ -33,6 +33,7 @@ user root;
 daemon {daemon};
 worker_processes {workers};
 pid {dir}/nginx.pid;
+error_log {dir}/error.log;
 {main}
 events {{ worker_connections 2048; }}
 http {{
@@ -92,6 +93,7 @@ http {{
         listen 127.0.0.1:{inner_port};
         location / {{ set $place /; return 200 "inner\\n"; }}
     }}
+    {http}
 }}
 """
 
@@ -99,6 +101,8 @@ http {{
 @functools.cache
 def stock_binary(version):
     """The shared original. Never run it under sonde: probes would reach everyone else who does."""
+    if version == "1.18":
+        return debs.unpack("bullseye", "nginx-core", "libssl1.1", "libpcre3") / "usr/sbin/nginx"
     if version == "1.22":
         return Path("/usr/sbin/nginx")
     if version == "1.26":
@@ -108,6 +112,26 @@ def stock_binary(version):
         conda.create(root / "env", f"nginx={version}")
 
     return debs.cached(f"conda-nginx-{version}", build) / "env/sbin/nginx"
+
+
+def _library_path(binary):
+    """Of the Debian packages that were unpacked with it."""
+    return ":".join(f"{binary.parents[2]}/{lib}/x86_64-linux-gnu" for lib in ("lib", "usr/lib"))
+
+
+def with_njs():
+    """Options for an Nginx of version 1.26. The module needs a newer C library than Debian 12 has."""
+    root = debs.unpack("trixie", "nginx", "libnginx-mod-http-js", follow="lib.*")
+    libraries = root / "usr/lib/x86_64-linux-gnu"
+    return {
+        "launcher": [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries],
+        "main": f"load_module {root}/usr/lib/nginx/modules/ngx_http_js_module.so;",
+    }
+
+
+def environment(version):
+    """The launcher that a version needs."""
+    return ["env", f"LD_LIBRARY_PATH={_library_path(stock_binary(version))}"] if version == "1.18" else []
 
 
 def certificate():
@@ -192,6 +216,7 @@ class Nginx:
 
     It runs a fresh copy of `version`, unless given a `binary`, or an `image` to run in a container.
     `launcher` goes before the binary on the command line, and `main` into the configuration's top level.
+    `http` goes into its http block, after the test site, with PORT and BACKEND filled in.
     """
 
     def __init__(self, cgroup, version="1.22", *, binary=None, image=None, launcher=(), **options):
@@ -201,14 +226,17 @@ class Nginx:
         self.url = f"http://127.0.0.1:{self.port}"
         self.container = self.process = None
         self._write_site(**options)
-        arguments = ["-p", self.dir, "-c", self.dir / "nginx.conf", "-e", self.dir / "error.log"]
+        arguments = ["-p", self.dir, "-c", self.dir / "nginx.conf"]
+        if version != "1.18":
+            arguments += ["-e", self.dir / "error.log"]
         if image:
             self.container = Container(
                 image, cgroup, ["/usr/sbin/nginx", *arguments], volumes=[self.dir], stderr=subprocess.DEVNULL
             )
         else:
             self.binary = binary or install(version, self.dir)
-            self.process = cgroup.popen([*launcher, self.binary, *arguments], stderr=subprocess.DEVNULL)
+            argv = [*launcher, *environment(version), self.binary, *arguments]
+            self.process = cgroup.popen(argv, stderr=subprocess.DEVNULL)
         try:
             wait_until(self._started, "nginx to start its workers")
         except BaseException:
@@ -216,7 +244,7 @@ class Nginx:
             self.stop()
             raise
 
-    def _write_site(self, workers=2, daemon=False, log=True, header_timeout="60s", main=""):
+    def _write_site(self, workers=2, daemon=False, log=True, header_timeout="60s", main="", http=""):
         self.worker_count = workers
         www = self.dir / "www"
         www.mkdir()
@@ -229,6 +257,9 @@ class Nginx:
             daemon="on" if daemon else "off",
             workers=workers,
             main=main,
+            http=http.replace("PORT", str(self.port)).replace(
+                "BACKEND", f"http://127.0.0.1:{self.backend.server_port}"
+            ),
             access_log=f"{self.dir}/access.log plain" if log else "off",
             header_timeout=header_timeout,
             temp_paths=" ".join(f"{kind}_temp_path {self.dir}/{kind};" for kind in kinds),
@@ -431,6 +462,13 @@ def counted(metrics, **labels):
     """What sonde counted, in the form of Nginx.counts()."""
     sums = metrics.by(REQUESTS, "server", "location", "method", "status", **labels)
     return collections.Counter({tuple(label or "" for label in key): n for key, n in sums.items()})
+
+
+def in_flight(sonde):
+    """The requests that the kernel remembers, in its table and in the workers' seats."""
+    seats = kernel.map_entries(sonde.pid, "nginx_seats")
+    seated = sum(seat["formatted"]["value"]["request"] != 0 for seat in seats)
+    return seated + len(kernel.map_entries(sonde.pid, "nginx_in_flight"))
 
 
 def wait_for_targets(sonde, attached, failed=0):

@@ -1,5 +1,6 @@
 """What the nginx set counts and how it times it, against the access log and curl."""
 
+import collections
 import contextlib
 import os
 import random
@@ -160,6 +161,85 @@ def test_requests_that_go_wrong_are_counted_as_logged(cgroup, version, resolutio
             )
             total = metrics.total(f"{DURATION}_sum", location="/sleep", status_class="2xx")
             assert total == pytest.approx(held, abs=1e-6)
+
+
+ERROR_PAGES = """
+server {
+    listen 127.0.0.1:PORT;
+    server_name errors.example;
+    location /plain { set $place /plain; error_page 404 /sleep/hold; return 404; }
+    location /changed { set $place /changed; error_page 403 =503 /sleep/hold; return 403; }
+    location /passed { set $place /passed; error_page 404 = /sleep/hold; return 404; }
+    location /named { set $place /named; error_page 410 @page; return 410; }
+    location /refused {
+        set $place /refused;
+        error_page 502 /sleep/hold;
+        proxy_pass http://unix:/nonexistent;
+    }
+    location /away { set $place /away; error_page 404 http://errors.example/; return 404; }
+    location /broken { set $place /broken; error_page 404 /dropped; return 404; }
+    location /dropped { return 444; }
+    location /sleep { proxy_pass BACKEND; }
+    location @page { rewrite ^ /sleep/hold break; proxy_pass BACKEND; }
+}
+"""
+
+
+@pytest.mark.parametrize("version", nginx.VERSIONS)
+def test_the_status_after_an_error_page_is_the_logs(cgroup, version):
+    """Whether the client leaves while the page loads, or waits for it."""
+    slow = ("/plain", "/changed", "/passed", "/named", "/refused")
+    with Nginx(cgroup, version, http=ERROR_PAGES) as site, Daemon(["nginx"], cgroup) as sonde:
+        for number, path in enumerate(slow, 1):
+            with site.connect(f"GET {path} HTTP/1.1\r\nHost: errors.example\r\n\r\n".encode()):
+                wait_until(lambda n=number: len(site.backend.seen) == n, "the page to be asked for")
+        site.wait_for_log(len(slow))
+        left = assert_matches_log(sonde, site).by(REQUESTS, "location", "status")
+        assert left.keys() == set(zip(slow, ("404", "503", "499", "410", "502"), strict=True))
+        site.backend.release.set()
+        site.get(*slow, "/away", "/broken", host="errors.example")
+        site.wait_for_log(2 * len(slow) + 2)
+        assert_matches_log(sonde, site)
+
+
+PERIODIC = """
+js_import main from {directory}/main.js;
+server {{
+    listen 127.0.0.1:PORT;
+    server_name script.example;
+    location @periodic {{ js_periodic main.tick interval=10ms; js_periodic main.fail interval=10ms; }}
+    location /script {{ set $place /script; js_content main.answer; }}
+}}
+"""
+SCRIPT = """
+function tick() { ngx.log(ngx.ERR, "ticked"); }
+async function fail() { await new Promise(done => setTimeout(done, 1)); throw Error("failed"); }
+function answer(r) { r.return(200, "ok"); }
+export default { tick, fail, answer };
+"""
+
+
+@pytest.mark.parametrize("resolution", RESOLUTIONS)
+def test_periodic_scripts_are_not_requests(cgroup, open_path, resolution):
+    (open_path / "main.js").write_text(SCRIPT)
+    http = PERIODIC.format(directory=open_path)
+    with (
+        Nginx(cgroup, "1.26", http=http, **nginx.with_njs()) as site,
+        Daemon(["nginx"], cgroup, {"nginx.resolution": resolution}) as sonde,
+    ):
+        before = site.errors().count("ticked")
+        wait_until(lambda: site.errors().count("ticked") > before + 10, "the script to run")
+        site.get("/script", host="script.example")
+        # An HTTP/2 request that ends amid its headers has no request line either, and is logged.
+        with socket.create_connection(("127.0.0.1", site.h2_port)) as client:
+            settings, headers = b"\0\0\0\4\0\0\0\0\0", b"\0\0\x20\1\5\0\0\0\1\x82"
+            client.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + settings + headers)
+            client.shutdown(socket.SHUT_WR)
+            client.makefile("rb").read()
+        site.wait_for_log(2)
+        metrics = sonde.metrics()
+        assert metrics.by(REQUESTS, "status") == collections.Counter(line.status for line in site.log())
+        assert metrics.lost("nginx") == {}
 
 
 def test_a_slow_header_is_part_of_the_duration(cgroup):

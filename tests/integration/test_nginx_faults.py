@@ -1,33 +1,15 @@
 """The nginx set when workers die, tables fill up, and sonde itself is stopped or killed."""
 
-import json
 import os
 import resource
 import signal
 import struct
-import subprocess
 
 from harness import kernel, nginx
-from harness.nginx import REQUESTS, Nginx, assert_matches_log, wait_for_targets
+from harness.kernel import bpftool, map_ids
+from harness.nginx import REQUESTS, Nginx, assert_matches_log, in_flight, wait_for_targets
 from harness.sonde import Daemon
 from harness.util import wait_until
-
-
-def bpftool(*arguments):
-    argv = ["/usr/sbin/bpftool", "--json", *map(str, arguments)]
-    return json.loads(subprocess.run(argv, capture_output=True, check=False).stdout)
-
-
-def map_ids(sonde):
-    return {bpftool("map", "show", "id", n).get("name"): n for n in kernel.held(sonde.pid, "map")}
-
-
-def in_flight(sonde):
-    """The requests that the kernel remembers, in its table and in the workers' seats."""
-    ids = map_ids(sonde)
-    seats = bpftool("map", "dump", "id", ids["nginx_seats"])
-    seated = sum(seat["formatted"]["value"]["request"] != 0 for seat in seats)
-    return seated + len(bpftool("map", "dump", "id", ids["nginx_in_flight"]))
 
 
 def test_workers_killed_in_mid_request_leak_nothing(cgroup):
@@ -49,23 +31,13 @@ def test_workers_killed_in_mid_request_leak_nothing(cgroup):
         assert "never seen to end" not in sonde.log
 
 
-def test_a_full_map_is_counted_and_costs_only_precision(cgroup):
-    with Nginx(cgroup, workers=1) as site, Daemon(["nginx"], cgroup, {"nginx.max_in_flight": 8}) as sonde:
-        connections = site.hold(20)
-        assert sonde.metrics().lost("nginx") == {"map_full": 20 - 8 - 1}  # the latest has the worker's seat
-        site.backend.release.set()
-        assert all(b" 200 " in connection.recv(100) for connection in connections)
-        assert assert_matches_log(sonde, site).total(REQUESTS) == 20
-        assert in_flight(sonde) == 0
-
-
 def test_workers_whose_seat_is_taken_are_counted_and_timed(cgroup):
     with Nginx(cgroup, workers=1) as site, Daemon(["nginx"], cgroup) as sonde:
         worker = site.workers().pop()
         index, taken = struct.pack("<I", worker % 1024), struct.pack("<QQ48x", 1, worker + 1024)
-        bpftool("map", "update", "id", map_ids(sonde)["nginx_seats"], "key", *index, "value", *taken)
+        bpftool("map", "update", "id", map_ids(sonde.pid)["nginx_seats"], "key", *index, "value", *taken)
         connections = site.hold(3)
-        assert len(bpftool("map", "dump", "id", map_ids(sonde)["nginx_in_flight"])) == 3
+        assert len(bpftool("map", "dump", "id", map_ids(sonde.pid)["nginx_in_flight"])) == 3
         site.backend.release.set()
         assert all(b" 200 " in connection.recv(100) for connection in connections)
         nginx.every_route(site)

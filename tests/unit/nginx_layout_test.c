@@ -27,7 +27,7 @@ struct miniature {
 	char strings[512];
 	uint32_t getter[32];
 	uint64_t headers[3][3];
-	uint64_t entries[12][7];
+	uint64_t entries[14][7];
 	size_t strings_used, entries_used;
 };
 
@@ -47,7 +47,7 @@ static uint64_t *set_name(struct miniature *m, uint64_t *entry, const char *name
 	return entry;
 }
 
-/* Adds a variable or a directive, or changes its offset. */
+/* Adds a variable, or changes the offset in the last entry of that name. */
 static uint64_t *put(struct miniature *m, const char *name, uint64_t offset)
 {
 	uint64_t *entry = NULL;
@@ -58,7 +58,15 @@ static uint64_t *put(struct miniature *m, const char *name, uint64_t offset)
 	if (!entry)
 		entry = set_name(m, m->entries[m->entries_used++], name);
 	entry[3] = ADDRESS(getter);
-	entry[4] = entry[5] = offset;
+	entry[4] = offset;
+	return entry;
+}
+
+static uint64_t *add(struct miniature *m, const char *name, const uint64_t words[static 4])
+{
+	uint64_t *entry = set_name(m, m->entries[m->entries_used++], name);
+
+	memcpy(entry + 2, words, 4 * sizeof(*words));
 	return entry;
 }
 
@@ -96,9 +104,12 @@ static int make_stock(void **state)
 	put(m, "args", 872);
 	put(m, "request_uri", 904);
 	put(m, "sent_http_cache_control", 672);
-	put(m, "limit_rate", 1072);
-	put(m, "status", 0);
-	put(m, "connection_pool_size", 80);
+	/* The directive comes before the variable, and the stream module's $status reads something else. */
+	add(m, "limit_rate", (uint64_t[]){ 0x1e000002, ADDRESS(getter), 16, 224 });
+	add(m, "limit_rate", (uint64_t[]){ ADDRESS(getter), ADDRESS(getter), 1072, 3 });
+	add(m, "status", (uint64_t[]){ 0, ADDRESS(strings), 0, 2 });
+	add(m, "status", (uint64_t[]){ 0, ADDRESS(getter), 0, 2 });
+	add(m, "connection_pool_size", (uint64_t[]){ 0x06000002, ADDRESS(getter), 8, 80 });
 	m->getter[1] = m->header.e_machine == EM_X86_64 ? 1104 : 0xf9422801; /* a load from offset 1104 */
 	return 0;
 }
@@ -154,7 +165,7 @@ static void allows_for_the_fields_that_tengine_adds(void **state)
 
 	put(*state, "raw_uri", 840);
 	put(*state, "request_time_usec", 0);
-	put(*state, "connection_pool_size", 96);
+	put(*state, "connection_pool_size", 8)[5] = 96;
 	assert_null(derive(*state, &layout));
 	assert_int_equal(layout.request_line, 824);
 	assert_int_equal(layout.method, 808);

@@ -14,9 +14,9 @@
 
 /* Offsets into a request unless noted. All zero when they could not be derived. */
 struct nginx_layout {
-	__u64 clock; /* the address of ngx_cached_time, as linked */
-	__u32 start; /* start_sec, then start_msec */
-	__u32 method;
+	__u64 clock;  /* the address of ngx_cached_time, as linked */
+	__u32 start;  /* start_sec, then start_msec */
+	__u32 method; /* then http_version */
 	__u32 request_line;
 	__u32 client_uri;
 	__u32 status;
@@ -33,6 +33,7 @@ struct nginx_request_key {
 struct nginx_in_flight {
 	__u64 start_ns; /* 0 if the start was not seen */
 	__u64 location; /* loc_conf at the first special response, or 0 */
+	__u64 pid;	/* as sonde sees it; only in the table */
 };
 
 struct nginx_exit {

@@ -19,8 +19,8 @@ struct seat {
 	__u64 owner;
 	__u64 request; /* 0 when empty */
 	struct nginx_in_flight entry;
-	__u64 in_table;	  /* at least the table's entries for all PIDs that lead here */
-	__u64 padding[2]; /* to a cache line */
+	__u64 in_table; /* at least the table's entries for all PIDs that lead here */
+	__u64 padding;	/* to a cache line */
 };
 
 struct {
@@ -99,12 +99,13 @@ static __always_inline void in_flight_remove(struct seat *seat, const struct ngi
 static __always_inline int add_to_table(struct seat *seat, const struct nginx_request_key *key,
 					const struct nginx_in_flight *entry)
 {
-	int error = bpf_map_update_elem(&nginx_in_flight, key, entry, BPF_NOEXIST);
+	const struct nginx_in_flight kept = { entry->start_ns, entry->location, sonde_current_pid() };
+	int error = bpf_map_update_elem(&nginx_in_flight, key, &kept, BPF_NOEXIST);
 
 	if (error == 0)
 		sonde_add(&seat->in_table, 1);
 	else if (error == -EEXIST)
-		bpf_map_update_elem(&nginx_in_flight, key, entry, BPF_EXIST);
+		bpf_map_update_elem(&nginx_in_flight, key, &kept, BPF_EXIST);
 	return error;
 }
 
@@ -121,9 +122,8 @@ static __always_inline int in_flight_add(struct seat *seat, const struct nginx_r
 		error = -EEXIST;
 	} else if (seat->request) {
 		struct nginx_request_key older = { seat->request, key->process };
-		struct nginx_in_flight moved = seat->entry;
 
-		error = add_to_table(seat, &older, &moved);
+		error = add_to_table(seat, &older, &seat->entry);
 	}
 	seat->request = key->request;
 	seat->entry = *entry;

@@ -2,6 +2,7 @@
 
 #include <bpf/bpf.h>
 #include <errno.h>
+#include <signal.h>
 #include <stdlib.h>
 
 #include "probes/sets/nginx/events.h"
@@ -45,7 +46,8 @@ static bool is_orphan(const struct nginx_exits *exits, const struct nginx_reques
 	for (size_t i = 0; i < exits->count; i++)
 		if (exits->processes[i] == key->process && entry->start_ns <= exits->exits[i].time_ns)
 			return true;
-	return false;
+	/* Its worker's exit may have found the table of exits full. */
+	return entry->pid && kill((pid_t)entry->pid, 0) < 0 && errno == ESRCH;
 }
 
 /* In batches, because a walk by key starts over whenever a live worker deletes the current one. */

@@ -14,6 +14,7 @@
 /* A real binary has a few hundred words that look like the start of a wanted name. */
 #define NAME_READS_MAX 100000
 #define GETTER_BYTES 128
+#define SERVER_SCOPE 8 /* NGX_HTTP_SRV_CONF_OFFSET */
 
 enum {
 	WORD = 8,
@@ -22,12 +23,15 @@ enum {
 
 /* Every table entry starts with an ngx_str_t; these are the positions of other words in it. */
 enum {
-	VARIABLE_GETTER = 3,
-	VARIABLE_DATA = 4
+	VARIABLE_SETTER = 2,
+	VARIABLE_GETTER,
+	VARIABLE_DATA
 };
 enum {
-	DIRECTIVE_SETTER = 3,
-	DIRECTIVE_OFFSET = 5
+	DIRECTIVE_TYPE = 2,
+	DIRECTIVE_SETTER,
+	DIRECTIVE_SCOPE,
+	DIRECTIVE_OFFSET
 };
 enum {
 	HEADER_OFFSET = 2,
@@ -52,16 +56,40 @@ static bool has_name(struct tables *t, const uint64_t *entry, const char *name)
 	       elf_file_read(t->file, entry[1], text, length + 1) == 0 && memcmp(text, name, length + 1) == 0;
 }
 
-/* The entry of that name with a function at word `handler` and a plausible offset at word `offset`. */
-static const uint64_t *find_entry(struct tables *t, const char *name, size_t handler, size_t offset)
+static bool is_code(struct tables *t, uint64_t address)
 {
-	for (size_t i = 0; i + ENTRY_WORDS_MAX <= t->data.count; i++) {
-		const uint64_t *entry = &t->data.words[i];
-		uint64_t unused;
+	uint64_t unused;
 
-		if (entry[0] == strlen(name) && entry[offset] < OFFSET_MAX && entry[offset] % WORD == 0 &&
-		    has_name(t, entry, name) && entry[handler] != 0 &&
-		    elf_file_code_offset(t->file, entry[handler], &unused) == 0)
+	return address != 0 && elf_file_code_offset(t->file, address, &unused) == 0;
+}
+
+static bool is_offset(uint64_t word)
+{
+	return word < OFFSET_MAX && word % WORD == 0;
+}
+
+/* A name such as limit_rate is in several tables. Only a variable has code, or nothing, after its name. */
+static bool is_variable(struct tables *t, const uint64_t *entry)
+{
+	return is_offset(entry[VARIABLE_DATA]) && is_code(t, entry[VARIABLE_GETTER]) &&
+	       (entry[VARIABLE_SETTER] == 0 || is_code(t, entry[VARIABLE_SETTER]));
+}
+
+static bool is_server_directive(struct tables *t, const uint64_t *entry)
+{
+	return entry[DIRECTIVE_TYPE] != 0 && entry[DIRECTIVE_SCOPE] == SERVER_SCOPE &&
+	       is_offset(entry[DIRECTIVE_OFFSET]) && is_code(t, entry[DIRECTIVE_SETTER]);
+}
+
+/* The first entry of that name and kind that comes after `after`, which may be NULL. */
+static const uint64_t *find_entry(struct tables *t, const char *name,
+				  bool (*is_of_kind)(struct tables *, const uint64_t *),
+				  const uint64_t *after)
+{
+	for (size_t i = after ? after - t->data.words + 1 : 0; i + ENTRY_WORDS_MAX <= t->data.count; i++) {
+		const uint64_t *entry = &t->data.words[i];
+
+		if (has_name(t, entry, name) && is_of_kind(t, entry))
 			return entry;
 	}
 	return NULL;
@@ -69,7 +97,7 @@ static const uint64_t *find_entry(struct tables *t, const char *name, size_t han
 
 static const uint64_t *find_variable(struct tables *t, const char *name)
 {
-	return find_entry(t, name, VARIABLE_GETTER, VARIABLE_DATA);
+	return find_entry(t, name, is_variable, NULL);
 }
 
 /* This and header_offset() give 0 for "not found"; no field that we ask about comes first. */
@@ -98,14 +126,13 @@ static uint32_t header_offset(struct tables *t, const char *name)
 	return 0;
 }
 
-/* Whether the code behind $status loads the word at this offset from some pointer. */
-static bool status_getter_reads(struct tables *t, uint32_t offset)
+/* Whether the code behind a variable loads the word at this offset from some pointer. */
+static bool getter_reads(struct tables *t, const uint64_t *variable, uint32_t offset)
 {
-	const uint64_t *variable = find_variable(t, "status");
 	bool x86 = elf_file_machine(t->file) == EM_X86_64;
 	uint8_t code[GETTER_BYTES];
 
-	if (!variable || elf_file_read(t->file, variable[VARIABLE_GETTER], code, sizeof(code)) < 0)
+	if (elf_file_read(t->file, variable[VARIABLE_GETTER], code, sizeof(code)) < 0)
 		return false;
 	for (size_t i = 0; i + sizeof(uint32_t) <= sizeof(code); i += x86 ? 1 : 4) {
 		uint32_t word;
@@ -115,6 +142,17 @@ static bool status_getter_reads(struct tables *t, uint32_t offset)
 		if (x86 ? word == offset : (word & ~0x3ffU) == (0xf9400000U | offset / WORD << 10))
 			return true;
 	}
+	return false;
+}
+
+/* The stream module, if it is built in, has a $status too. */
+static bool status_getter_reads(struct tables *t, uint32_t offset)
+{
+	const uint64_t *variable = NULL;
+
+	while ((variable = find_entry(t, "status", is_variable, variable)))
+		if (getter_reads(t, variable, offset))
+			return true;
 	return false;
 }
 
@@ -155,8 +193,7 @@ static const char *derive_status(struct tables *t, struct nginx_layout *layout)
 		return "its response headers are not laid out as in nginx";
 	layout->status = in_request - in_headers + server - STRING - WORD;
 
-	/* limit_rate, limit_rate_after, header_size, request_length, err_status. Seldom needed; so, optional.
-	 */
+	/* limit_rate, limit_rate_after, header_size, request_length, err_status */
 	uint32_t guess = variable_offset(t, "limit_rate") + 4 * WORD;
 	if (guess >= layout->size && guess < NGINX_REQUEST_WORDS * WORD && status_getter_reads(t, guess)) {
 		layout->error_status = guess;
@@ -172,7 +209,7 @@ static const char *derive_server_name(struct tables *t, struct nginx_layout *lay
 		BEFORE_1_15 = 48,
 		SINCE_1_15 = 64
 	};
-	const uint64_t *next = find_entry(t, "connection_pool_size", DIRECTIVE_SETTER, DIRECTIVE_OFFSET);
+	const uint64_t *next = find_entry(t, "connection_pool_size", is_server_directive, NULL);
 
 	if (!next || next[DIRECTIVE_OFFSET] < BEFORE_1_15 + STRING)
 		return "its server configuration is not laid out as in nginx";

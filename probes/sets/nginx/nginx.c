@@ -1,4 +1,6 @@
 /* The nginx set: its tables, and what becomes of each request. */
+#include <errno.h>
+
 #include "base/clock.h"
 #include "probes/sets/nginx/discovery.h"
 #include "probes/sets/nginx/names.h"
@@ -101,7 +103,7 @@ static void nginx_unload(struct probe *probe)
 	nginx_search_unload(&state->discovery.search, probe);
 }
 
-static void start_ebpf_metrics(struct probe *probe, struct nginx_state *state)
+static int start_ebpf_metrics(struct probe *probe, struct nginx_state *state)
 {
 	struct buckets powers = { .count = 27 }; /* 1 us to 67 s */
 
@@ -110,31 +112,30 @@ static void start_ebpf_metrics(struct probe *probe, struct nginx_state *state)
 	metric_set_buckets(probe->metrics[EBPF_LATENCY], &powers);
 	state->ebpf_requests = metric_series(probe->metrics[EBPF_REQUESTS], NULL);
 	state->ebpf_latency = metric_series(probe->metrics[EBPF_LATENCY], NULL);
+	return state->ebpf_requests && state->ebpf_latency ? 0 : -ENOMEM;
 }
 
-static void configure_metrics(struct probe *probe)
+static int configure_metrics(struct probe *probe)
 {
 	const struct nginx_settings *settings = probe->settings;
 	struct nginx_state *state = probe->state;
 
 	if (!probe->counting)
-		return;
+		return 0;
 	metric_set_buckets(probe->metrics[DURATION], &settings->buckets);
-	if (settings->ebpf_metric_names) {
-		start_ebpf_metrics(probe, state);
-	} else {
-		metric_clear(probe->metrics[EBPF_REQUESTS]);
-		metric_clear(probe->metrics[EBPF_LATENCY]);
-		state->ebpf_requests = state->ebpf_latency = NULL;
-	}
+	if (settings->ebpf_metric_names)
+		return start_ebpf_metrics(probe, state);
+	metric_clear(probe->metrics[EBPF_REQUESTS]);
+	metric_clear(probe->metrics[EBPF_LATENCY]);
+	state->ebpf_requests = state->ebpf_latency = NULL;
+	return 0;
 }
 
 static int nginx_start(struct probe *probe)
 {
 	struct nginx_state *state = probe->state;
 
-	configure_metrics(probe);
-	return nginx_discovery_configure(&state->discovery, probe);
+	return configure_metrics(probe) ?: nginx_discovery_configure(&state->discovery, probe);
 }
 
 static bool nginx_configure(struct probe *probe, const void *old)
@@ -145,8 +146,7 @@ static bool nginx_configure(struct probe *probe, const void *old)
 	if (!string_list_equal(&before->binaries, &now->binaries) &&
 	    nginx_discovery_configure(&state->discovery, probe) < 0)
 		return false;
-	configure_metrics(probe);
-	return true;
+	return configure_metrics(probe) == 0;
 }
 
 static void nginx_stop(struct probe *probe)

@@ -84,8 +84,8 @@ int BPF_PROG(nginx_exit)
 	struct nginx_exit exit = { .time_ns = bpf_ktime_get_ns(), .pid = sonde_current_pid() };
 	struct nginx_notice notice = { .kind = NGINX_EXIT, .pid = exit.pid };
 
-	if (bpf_map_update_elem(&nginx_exits, &process, &exit, BPF_ANY))
-		sonde_lose(LOSS_MAP_FULL);
+	/* If this is full nothing is lost: the sweep also asks whether each request's worker is alive. */
+	bpf_map_update_elem(&nginx_exits, &process, &exit, BPF_ANY);
 	notify(&notice, __builtin_offsetof(struct nginx_notice, file_name), BPF_RB_FORCE_WAKEUP);
 	return 0;
 }

@@ -1,7 +1,7 @@
 /*
  * Times each request of one nginx binary, from ngx_http_process_request() to ngx_http_free_request(), where
  * nginx writes its access log. Each binary gets its own copy of these programs, with its layout as constants.
- * Subrequests pass through neither function.
+ * Subrequests pass through neither function, and is_made_up() leaves out what no client asked for.
  *
  * Blind to the time before nginx reads a request's first byte (the accept queue, the TLS handshake), to
  * the stream and mail modules, and to calls of these functions that the compiler inlined.
@@ -10,7 +10,7 @@
 
 #define NS_PER_MS 1000000
 #define SIGNATURE 0x50545448 /* "HTTP" */
-#define METHOD_UNKNOWN 1
+#define HTTP_VERSION_0_9 9
 #define METHOD_BIT_MAX (1 << 24)
 /* No client gets this long to send its header; more means that the wall clock was stepped. */
 #define HEADER_WAIT_MAX_NS (120000ULL * NS_PER_MS)
@@ -54,7 +54,8 @@ struct request_head {
 
 struct connection {
 	const void *data; /* the request that it serves */
-	const void *other[8];
+	const void *other[7];
+	const void *listening; /* the socket that accepted it */
 	__s64 sent;
 };
 
@@ -161,13 +162,19 @@ static __always_inline bool copy_request(struct ending *e, __u64 *copy)
 	return false;
 }
 
-/* To evaluate a variable in ssl_certificate, nginx makes a request that never serves the connection. */
-static __always_inline bool is_dummy(const struct ending *e)
+/*
+ * Modules make requests of their own, which have no request line and are never logged. One for a variable in
+ * ssl_certificate never serves its connection, and one for njs's js_periodic has a connection that nobody
+ * accepted.
+ */
+static __always_inline bool is_made_up(const struct ending *e)
 {
-	if (e->entry.start_ns || e->rc != 0 ||
-	    (e->known && (field(e, layout.method) != METHOD_UNKNOWN || field(e, layout.request_line) != 0)))
+	struct connection connection;
+
+	if (e->entry.start_ns || e->rc != 0 || (e->known && field(e, layout.request_line) != 0) ||
+	    bpf_probe_read_user(&connection, sizeof(connection), head(e)->connection))
 		return false;
-	return read_word(&head(e)->connection->data) != (__u64)e->request;
+	return connection.data != e->request || !connection.listening;
 }
 
 static __always_inline __s64 to_ns(__u64 seconds, __u64 milliseconds)
@@ -228,6 +235,8 @@ static __always_inline __u16 final_status(const struct ending *e)
 		if (e->rc > 0 && (!status || !read_word(&head(e)->connection->sent)))
 			status = e->rc;
 	}
+	if (!status && field(e, layout.method + 8) == HTTP_VERSION_0_9)
+		return HTTP_VERSION_0_9;
 	return status <= NGINX_STATUS_MAX ? status : NGINX_STATUS_UNKNOWN;
 }
 
@@ -373,7 +382,7 @@ int BPF_KPROBE(nginx_end, const void *request, __s64 rc)
 		return 0;
 	e.now_ns = bpf_ktime_get_ns();
 	e.known = copy_request(&e, room->request);
-	if (!is_dummy(&e))
+	if (!is_made_up(&e))
 		report((struct nginx_request *)room->event, &e, slot);
 	nginx_scratch_release(slot);
 	return 0;
