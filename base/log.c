@@ -33,7 +33,7 @@ static void write_line(int priority, const struct buffer *message)
 		buffer_puts(&line, "warning: ");
 	text_put_escaped(&line, message->data, message->size);
 	buffer_putc(&line, '\n');
-	fputs(buffer_string(&line), stderr);
+	fputs(message->failed || line.failed ? LOG_NO_MEMORY "\n" : buffer_string(&line), stderr);
 }
 
 void log_message(int priority, const char *format, ...)

@@ -10,6 +10,9 @@
 
 #include "base/macros.h"
 
+/* In place of a message that could not be put together. */
+#define LOG_NO_MEMORY "out of memory, so a message is missing here"
+
 /* Whether LOG_DEBUG messages are printed: SONDE_DEBUG is set in the environment. */
 bool log_debugging(void);
 

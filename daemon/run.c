@@ -41,6 +41,7 @@ static void configure_metrics(struct daemon *daemon, const struct settings *sett
 	uint64_t ttl_ns = settings->series_ttl_ns ? settings->series_ttl_ns : UINT64_MAX;
 
 	metrics_configure(daemon->server.metrics, settings->max_series, settings->series_ttl_ns);
+	daemon->server.created_lines = settings->created_lines;
 	/* Each pass visits every series, so make no more of them than the time to live calls for. */
 	daemon->expiry_ns = MAX(MIN(ttl_ns / 8, 15 * NS_PER_S), 100 * NS_PER_MS);
 	loop_repeat(daemon->expiry, daemon->expiry_ns);

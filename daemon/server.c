@@ -33,12 +33,13 @@ static void serve_metrics(struct server *server, const char *accept, struct http
 
 	probes_collect(server->probes);
 	process_metrics_update(&server->process);
-	buffer_grow(&response->body, server->last_scrape_size + server->last_scrape_size / 8);
 	if (exposition == EXPOSITION_PROTOBUF)
-		encode_protobuf(server->metrics, &response->body);
+		response->stream = encode_protobuf(server->metrics);
+	else if (exposition == EXPOSITION_OPENMETRICS)
+		response->stream = encode_openmetrics(server->metrics, server->created_lines);
 	else
-		encode_text(server->metrics, exposition == EXPOSITION_OPENMETRICS, &response->body);
-	server->last_scrape_size = response->body.size;
+		response->stream = encode_text(server->metrics);
+	response->body.failed = !response->stream;
 	response->status = 200;
 	response->content_type = exposition_content_type(exposition);
 }

@@ -11,10 +11,10 @@ struct server {
 	struct metrics *metrics;
 	struct probes *probes; /* by the time the loop runs */
 	bool ready;
+	bool created_lines;
 
 	struct process_metrics process;
 	struct endpoint *endpoint;
-	size_t last_scrape_size;
 };
 
 /* Starts serving, or changes how. If it fails, the old way goes on. */

@@ -36,6 +36,8 @@ static const struct setting metrics_table[] = {
 	  "How long an idle series stays; 0 is for ever." },
 	{ "pid_label", SETTING_BOOL, offsetof(struct settings, probes.pid_label), "no",
 	  "Whether each process gets series of its own." },
+	{ "created_lines", SETTING_BOOL, offsetof(struct settings, created_lines), "yes",
+	  "Whether OpenMetrics has a _created line for each counter and histogram." },
 	{ 0 },
 };
 

@@ -12,6 +12,7 @@ struct settings {
 	char *tls_certificate_file, *tls_key_file, *basic_auth_file;
 	uint64_t max_series;
 	uint64_t series_ttl_ns;
+	bool created_lines;
 	struct probes_settings probes;
 	struct section sections[2 + SERVICES_MAX + SETS_MAX * SECTIONS_PER_SET + 1];
 };

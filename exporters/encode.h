@@ -2,6 +2,7 @@
 #pragma once
 
 #include "exporters/metrics.h"
+#include "exporters/stream.h"
 
 enum exposition {
 	EXPOSITION_TEXT,
@@ -14,6 +15,10 @@ enum exposition negotiate_exposition(const char *accept);
 bool negotiate_gzip(const char *accept_encoding);
 const char *exposition_content_type(enum exposition exposition);
 
-void encode_text(const struct metrics *metrics, bool openmetrics, struct buffer *out);
-void encode_protobuf(const struct metrics *metrics, struct buffer *out);
-int encode_gzip(const struct buffer *in, struct buffer *out);
+/*
+ * A scrape, or NULL for want of memory. The store may change between its pieces, as exporters/cursor.h
+ * describes, and each series is read at one moment. Free it before the store.
+ */
+struct stream *encode_text(struct metrics *metrics);
+struct stream *encode_openmetrics(struct metrics *metrics, bool created_lines);
+struct stream *encode_protobuf(struct metrics *metrics);

@@ -2,13 +2,19 @@
  * Prometheus's protobuf format (io.prometheus.client.MetricFamily, each after its length), which alone can
  * carry native histograms. Written straight from the store: a library would have us build a tree of
  * messages for every series first.
+ *
+ * A family's length comes before its series, and they keep changing. So a family is encoded once, into a
+ * spool, and sent when it is whole. One that outgrows the spool goes on in another message of the same name.
  */
 #include <endian.h>
+#include <errno.h>
 #include <math.h>
-#include <utlist.h>
 
+#include "exporters/cursor.h"
 #include "exporters/encode.h"
-#include "exporters/store.h"
+#include "exporters/spool.h"
+
+#define SPOOL_BYTES_MAX (3 << 20)
 
 enum {
 	WIRE_VARINT = 0,
@@ -107,11 +113,10 @@ static void put_string(struct buffer *out, int field, const char *text)
 	buffer_puts(out, text);
 }
 
-/* Starts a message, leaving one byte for its length. Field 0 stands for the top level, which has no tag. */
+/* Starts a message, leaving one byte for its length. */
 static size_t begin(struct buffer *out, int field)
 {
-	if (field)
-		put_varint(out, field << 3 | WIRE_BYTES);
+	put_varint(out, field << 3 | WIRE_BYTES);
 	buffer_putc(out, 0);
 	return out->size;
 }
@@ -231,22 +236,97 @@ static void put_series(struct buffer *out, const struct series *series)
 	end(out, start);
 }
 
-void encode_protobuf(const struct metrics *metrics, struct buffer *out)
+struct encoder {
+	struct stream stream;
+	struct cursor cursor;
+	/* The message at hand is what the spool holds, and then `tail`. */
+	struct spool spool;
+	struct buffer tail;
+	uint64_t family; /* its serial number while the message grows; 0 once it is whole */
+};
+
+static void open_message(struct encoder *encoder, const struct metric *metric)
 {
 	static const int types[] = { [METRIC_COUNTER] = 0, [METRIC_GAUGE] = 1, [METRIC_HISTOGRAM] = 4 };
-	const struct metric *metric;
 
-	DL_FOREACH (metrics->families, metric) {
-		size_t start;
+	encoder->family = metric->serial;
+	put_string(&encoder->tail, FAMILY_NAME, metric->spec->name);
+	put_string(&encoder->tail, FAMILY_HELP, metric->spec->help);
+	put_uint(&encoder->tail, FAMILY_TYPE, types[metric->spec->type]);
+}
 
-		if (!metric->series)
-			continue;
-		start = begin(out, 0);
-		put_string(out, FAMILY_NAME, metric->spec->name);
-		put_string(out, FAMILY_HELP, metric->spec->help);
-		put_uint(out, FAMILY_TYPE, types[metric->spec->type]);
-		for (const struct series *series = metric->series; series; series = series->hh.next)
-			put_series(out, series);
-		end(out, start);
+/* Adds a piece to the message, and writes its length if it is then whole. */
+static int grow_message(struct encoder *encoder, struct buffer *out)
+{
+	struct buffer *tail = &encoder->tail;
+	const struct series *series;
+
+	while ((series = cursor_peek(&encoder->cursor)) && series->metric->serial == encoder->family &&
+	       encoder->spool.held_bytes < SPOOL_BYTES_MAX && !tail->failed) {
+		if (tail->size >= STREAM_PIECE_BYTES) {
+			int r = spool_put(&encoder->spool, tail->data, tail->size);
+
+			tail->size = 0;
+			return r;
+		}
+		put_series(tail, series);
+		cursor_advance(&encoder->cursor);
 	}
+	encoder->family = 0;
+	put_varint(out, encoder->spool.size + tail->size);
+	return tail->failed ? -ENOMEM : 0;
+}
+
+static int encoder_read(struct stream *stream, struct buffer *out)
+{
+	struct encoder *encoder = (struct encoder *)stream;
+	size_t end = out->size + STREAM_PIECE_BYTES;
+	const struct series *series;
+	int r = 0;
+
+	while (r == 0 && out->size < end && !out->failed) {
+		if (encoder->family) {
+			r = grow_message(encoder, out);
+			if (encoder->family)
+				break;
+		} else if (encoder->spool.pieces) {
+			r = spool_take(&encoder->spool, out);
+		} else {
+			buffer_append(out, encoder->tail.data, encoder->tail.size);
+			encoder->tail.size = 0;
+			series = cursor_peek(&encoder->cursor);
+			if (!series)
+				return out->failed ? -ENOMEM : 0;
+			open_message(encoder, series->metric);
+		}
+	}
+	return r < 0 || out->failed ? -ENOMEM : 1;
+}
+
+static size_t encoder_held_bytes(const struct stream *stream)
+{
+	const struct encoder *encoder = (const struct encoder *)stream;
+
+	return sizeof(*encoder) + encoder->spool.held_bytes + encoder->tail.capacity;
+}
+
+static void encoder_free(struct stream *stream)
+{
+	struct encoder *encoder = (struct encoder *)stream;
+
+	cursor_close(&encoder->cursor);
+	spool_clear(&encoder->spool);
+	buffer_free(&encoder->tail);
+	free(encoder);
+}
+
+struct stream *encode_protobuf(struct metrics *metrics)
+{
+	struct encoder *encoder = malloc(sizeof(*encoder));
+
+	if (!encoder)
+		return NULL;
+	*encoder = (struct encoder){ .stream = { encoder_read, encoder_held_bytes, encoder_free } };
+	cursor_open(&encoder->cursor, metrics);
+	return &encoder->stream;
 }

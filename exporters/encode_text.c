@@ -1,13 +1,17 @@
 /* The Prometheus text format, version 0.0.4, and OpenMetrics 1.0, which differs from it in a few lines. */
-#include <utlist.h>
+#include <errno.h>
 
+#include "exporters/cursor.h"
 #include "exporters/encode.h"
-#include "exporters/store.h"
 
 struct encoder {
+	struct stream stream;
+	struct cursor cursor;
 	struct buffer *out;
-	bool openmetrics;
+	bool openmetrics, created_lines;
 	/* Of the family at hand. */
+	uint64_t serial;
+	const char *suffix;
 	const char *name;
 	size_t stem_size; /* the name less _total */
 	uint64_t unit_ns;
@@ -120,45 +124,103 @@ static void put_histogram(struct encoder *encoder, const struct histogram *histo
 	put_sample(encoder, "_count", histogram->count, 0);
 }
 
-static void put_family(struct encoder *encoder, const struct metric *metric)
+static void prepare_family(struct encoder *encoder, const struct metric *metric)
 {
-	static const char *const types[] = { "counter", "gauge", "histogram" };
-	const struct metric_spec *spec = metric->spec;
-	const char *suffix = spec->type == METRIC_COUNTER ? "_total" : "";
-	int header_size;
-
-	encoder->name = spec->name;
-	encoder->stem_size = strlen(spec->name) - strlen(suffix);
+	encoder->serial = metric->serial;
+	encoder->name = metric->spec->name;
+	encoder->suffix = metric->spec->type == METRIC_COUNTER ? "_total" : "";
+	encoder->stem_size = strlen(encoder->name) - strlen(encoder->suffix);
 	encoder->unit_ns = metric_unit_ns(metric);
-	header_size = encoder->openmetrics ? encoder->stem_size : strlen(spec->name);
-	buffer_printf(encoder->out, "# HELP %.*s ", header_size, spec->name);
-	put_escaped(encoder->out, spec->help, encoder->openmetrics ? "\\\"\n" : "\\\n");
-	buffer_printf(encoder->out, "\n# TYPE %.*s %s\n", header_size, spec->name, types[spec->type]);
-	if (spec->type == METRIC_HISTOGRAM)
+	if (metric->spec->type == METRIC_HISTOGRAM)
 		prepare_bounds(encoder, &metric->buckets);
-
-	for (const struct series *series = metric->series; series; series = series->hh.next) {
-		prepare_labels(encoder, series);
-		if (series->histogram)
-			put_histogram(encoder, series->histogram, metric->buckets.count);
-		else
-			put_sample(encoder, suffix, series->value, encoder->unit_ns);
-		if (encoder->openmetrics && spec->type != METRIC_GAUGE)
-			put_sample(encoder, "_created", series->created_ms, 1000);
-	}
 }
 
-void encode_text(const struct metrics *metrics, bool openmetrics, struct buffer *out)
+static void put_header(struct encoder *encoder, const struct metric_spec *spec)
 {
-	struct encoder encoder = { .out = out, .openmetrics = openmetrics };
-	const struct metric *metric;
+	static const char *const types[] = { "counter", "gauge", "histogram" };
+	int size = encoder->openmetrics ? encoder->stem_size : strlen(spec->name);
 
-	DL_FOREACH (metrics->families, metric)
-		if (metric->series)
-			put_family(&encoder, metric);
-	if (openmetrics)
+	buffer_printf(encoder->out, "# HELP %.*s ", size, spec->name);
+	put_escaped(encoder->out, spec->help, encoder->openmetrics ? "\\\"\n" : "\\\n");
+	buffer_printf(encoder->out, "\n# TYPE %.*s %s\n", size, spec->name, types[spec->type]);
+}
+
+static void put_series(struct encoder *encoder, const struct series *series)
+{
+	prepare_labels(encoder, series);
+	if (series->histogram)
+		put_histogram(encoder, series->histogram, series->metric->buckets.count);
+	else
+		put_sample(encoder, encoder->suffix, series->value, encoder->unit_ns);
+	if (encoder->created_lines && series->metric->spec->type != METRIC_GAUGE)
+		put_sample(encoder, "_created", series->created_ms, 1000);
+}
+
+static int encoder_read(struct stream *stream, struct buffer *out)
+{
+	struct encoder *encoder = (struct encoder *)stream;
+	size_t end = out->size + STREAM_PIECE_BYTES;
+	/* Each piece prepares anew, since a reload may have changed the family's buckets. */
+	const struct metric *prepared = NULL;
+	const struct series *series;
+
+	encoder->out = out;
+	buffer_grow(out, STREAM_PIECE_BYTES + STREAM_PIECE_BYTES / 8);
+	while ((series = cursor_peek(&encoder->cursor)) && out->size < end && !out->failed) {
+		if (series->metric != prepared) {
+			bool opens = series->metric->serial != encoder->serial;
+
+			prepared = series->metric;
+			prepare_family(encoder, prepared);
+			if (opens)
+				put_header(encoder, prepared->spec);
+		}
+		put_series(encoder, series);
+		cursor_advance(&encoder->cursor);
+	}
+	if (!series && encoder->openmetrics)
 		buffer_puts(out, "# EOF\n");
-	out->failed |= encoder.labels.failed || encoder.bounds.failed;
-	buffer_free(&encoder.labels);
-	buffer_free(&encoder.bounds);
+	return out->failed || encoder->labels.failed || encoder->bounds.failed ? -ENOMEM : series != NULL;
+}
+
+static size_t encoder_held_bytes(const struct stream *stream)
+{
+	const struct encoder *encoder = (const struct encoder *)stream;
+
+	return sizeof(*encoder) + encoder->labels.capacity + encoder->bounds.capacity;
+}
+
+static void encoder_free(struct stream *stream)
+{
+	struct encoder *encoder = (struct encoder *)stream;
+
+	cursor_close(&encoder->cursor);
+	buffer_free(&encoder->labels);
+	buffer_free(&encoder->bounds);
+	free(encoder);
+}
+
+static struct stream *encoder_new(struct metrics *metrics, bool openmetrics, bool created_lines)
+{
+	struct encoder *encoder = malloc(sizeof(*encoder));
+
+	if (!encoder)
+		return NULL;
+	*encoder = (struct encoder){
+		.stream = { encoder_read, encoder_held_bytes, encoder_free },
+		.openmetrics = openmetrics,
+		.created_lines = created_lines,
+	};
+	cursor_open(&encoder->cursor, metrics);
+	return &encoder->stream;
+}
+
+struct stream *encode_text(struct metrics *metrics)
+{
+	return encoder_new(metrics, false, false);
+}
+
+struct stream *encode_openmetrics(struct metrics *metrics, bool created_lines)
+{
+	return encoder_new(metrics, true, created_lines);
 }

@@ -86,18 +86,21 @@ static bool widen(struct histogram *histogram, int index)
 	return true;
 }
 
-static void add_native(struct histogram *histogram, int index, uint64_t count)
+static bool add_native(struct histogram *histogram, int index, uint64_t count)
 {
 	bool held = index >= histogram->first && index < histogram->first + histogram->length;
+	bool zero = index <= NATIVE_ZERO_EXPONENT * NATIVE_PER_DOUBLING;
 
 	/* Out of memory, the buckets must still add up to the count, or Prometheus refuses the sample. */
-	if (index <= NATIVE_ZERO_EXPONENT * NATIVE_PER_DOUBLING || (!held && !widen(histogram, index)))
+	if (zero || (!held && !widen(histogram, index))) {
 		histogram->zeros += count;
-	else
-		histogram->native[index - histogram->first] += count;
+		return zero;
+	}
+	histogram->native[index - histogram->first] += count;
+	return true;
 }
 
-void histogram_observe(struct histogram *histogram, const struct buckets *buckets, uint64_t unit_ns,
+bool histogram_observe(struct histogram *histogram, const struct buckets *buckets, uint64_t unit_ns,
 		       uint64_t ns)
 {
 	size_t bucket = 0;
@@ -108,13 +111,14 @@ void histogram_observe(struct histogram *histogram, const struct buckets *bucket
 		bucket++;
 	if (bucket < buckets->count)
 		histogram->classic[bucket]++;
-	if (ns == 0)
+	if (ns == 0) {
 		histogram->zeros++;
-	else
-		add_native(histogram,
-			   MIN(native_index((double)ns / (double)unit_ns),
-			       NATIVE_TOP_EXPONENT * NATIVE_PER_DOUBLING),
-			   1);
+		return true;
+	}
+	return add_native(
+		histogram,
+		MIN(native_index((double)ns / (double)unit_ns), NATIVE_TOP_EXPONENT * NATIVE_PER_DOUBLING),
+		1);
 }
 
 void histogram_merge(struct histogram *into, const struct histogram *from)

@@ -25,8 +25,8 @@ struct histogram {
 struct histogram *histogram_new(size_t classic_buckets);
 void histogram_free(struct histogram *histogram);
 
-/* `unit_ns` is what the native buckets count in. */
-void histogram_observe(struct histogram *histogram, const struct buckets *buckets, uint64_t unit_ns,
+/* `unit_ns` is what the native buckets count in. False if they took it for zero, for want of memory. */
+bool histogram_observe(struct histogram *histogram, const struct buckets *buckets, uint64_t unit_ns,
 		       uint64_t ns);
 
 /* Adds all but the classic buckets. */

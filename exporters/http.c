@@ -14,12 +14,18 @@
 #define ACCEPTS_PER_TURN 32
 #define TIMER_ACCURACY_US 10000
 #define RETRY_ACCEPT_NS (100 * NS_PER_MS)
+#define TURN_NS (1 * NS_PER_MS)
 
 struct client {
+	struct http *http;
 	int fd;
 	uint64_t deadline_ns;
 	size_t held_bytes;
 	uint64_t received; /* bytes, when it was last answered */
+	/* Of a response that is longer than one piece. */
+	struct stream *stream; /* NULL once it has given its last */
+	struct buffer piece;
+	size_t taken; /* of the piece */
 	bool dismissed;
 	struct client *prev, *next;
 };
@@ -37,16 +43,26 @@ struct http {
 	size_t held_bytes;
 };
 
-/* Starts a client's next phase, and sends it to the back of the queue for dismissal. */
-static void client_advance(struct http *http, struct client *client, unsigned seconds, size_t held_bytes)
+/* Sends a client to the back of the queue for dismissal. */
+static void client_requeue(struct http *http, struct client *client)
 {
-	if (!client || client->dismissed)
-		return;
-	client->deadline_ns = monotonic_ns() + seconds * NS_PER_S;
-	http->held_bytes += held_bytes - client->held_bytes;
-	client->held_bytes = held_bytes;
 	DL_DELETE(http->clients, client);
 	DL_APPEND(http->clients, client);
+}
+
+/* Starts a client's next phase. */
+static void client_advance(struct http *http, struct client *client, unsigned seconds)
+{
+	client->deadline_ns = monotonic_ns() + seconds * NS_PER_S;
+	client_requeue(http, client);
+}
+
+static void client_drop_response(struct http *http, struct client *client)
+{
+	stream_free(TAKE_PTR(client->stream));
+	buffer_free(&client->piece);
+	http->held_bytes -= client->held_bytes;
+	client->held_bytes = 0;
 }
 
 static void client_unlist(struct http *http, struct client *client)
@@ -54,7 +70,7 @@ static void client_unlist(struct http *http, struct client *client)
 	if (client->dismissed)
 		return;
 	client->dismissed = true;
-	http->held_bytes -= client->held_bytes;
+	client_drop_response(http, client);
 	http->client_count--;
 	DL_DELETE(http->clients, client);
 }
@@ -93,16 +109,24 @@ static void on_connection(void *user, struct MHD_Connection *connection, void **
 		shutdown(fd, SHUT_RDWR);
 		return;
 	}
+	client->http = http;
 	client->fd = fd;
+	/* Or the kernel would hold megabytes, in sonde's cgroup, for a client that stops reading. */
+	setsockopt(fd, IPPROTO_TCP, TCP_NOTSENT_LOWAT, &(int){ HTTP_UNSENT_BYTES_MAX }, sizeof(int));
 	DL_APPEND(http->clients, client);
 	http->client_count++;
-	client_advance(http, client, HTTP_REQUEST_SECONDS, 0);
+	client_advance(http, client, HTTP_REQUEST_SECONDS);
 }
 
 static void on_completed(void *user, struct MHD_Connection *connection, void **context _unused_,
 			 enum MHD_RequestTerminationCode code _unused_)
 {
-	client_advance(user, client_of(connection), HTTP_KEEP_ALIVE_SECONDS, 0);
+	struct client *client = client_of(connection);
+
+	if (!client || client->dismissed)
+		return;
+	client_drop_response(user, client);
+	client_advance(user, client, HTTP_KEEP_ALIVE_SECONDS);
 }
 
 /* Takes a time that depends only on the length of what the client sent. */
@@ -130,24 +154,74 @@ static bool is_authorised(const struct http *http, struct MHD_Connection *connec
 	return equals_secret(buffer_string(&login), &http->secrets->login);
 }
 
-static bool compress_body(struct buffer *body)
+/* Those that have gone longest without taking a piece make room. */
+static void account_for_response(struct http *http, struct client *owner)
 {
-	struct buffer packed = { 0 };
-	bool done = encode_gzip(body, &packed) == 0;
-
-	buffer_free(done ? body : &packed);
-	if (done)
-		*body = packed;
-	return done;
-}
-
-static void make_room_for_response(struct http *http)
-{
+	size_t held_bytes =
+		owner->piece.capacity + (owner->stream ? owner->stream->held_bytes(owner->stream) : 0);
 	struct client *client, *next;
 
-	DL_FOREACH_SAFE (http->clients, client, next)
-		if (client->held_bytes && http->held_bytes > HTTP_HELD_BYTES_MAX)
+	http->held_bytes += held_bytes - owner->held_bytes;
+	owner->held_bytes = held_bytes;
+	client_requeue(http, owner);
+	for (client = http->clients; client != owner && http->held_bytes > HTTP_HELD_BYTES_MAX;
+	     client = next) {
+		next = client->next;
+		if (client->held_bytes)
 			client_dismiss(http, client);
+	}
+}
+
+static int make_piece(struct client *client)
+{
+	int more;
+
+	client->piece.size = client->taken = 0;
+	more = client->stream->read(client->stream, &client->piece);
+	if (more <= 0)
+		stream_free(TAKE_PTR(client->stream));
+	account_for_response(client->http, client);
+	return MIN(more, 0);
+}
+
+/* After 0, for a piece that came out empty, libmicrohttpd asks again in its next run. */
+static ssize_t on_read(void *user, uint64_t position _unused_, char *to, size_t room)
+{
+	struct client *client = user;
+	size_t size;
+
+	if (client->dismissed)
+		return MHD_CONTENT_READER_END_WITH_ERROR;
+	if (client->taken == client->piece.size && client->stream && make_piece(client) < 0) {
+		client_dismiss(client->http, client);
+		return MHD_CONTENT_READER_END_WITH_ERROR;
+	}
+	size = MIN(room, client->piece.size - client->taken);
+	if (size == 0)
+		return client->stream ? 0 : MHD_CONTENT_READER_END_OF_STREAM;
+	memcpy(to, client->piece.data + client->taken, size);
+	client->taken += size;
+	return (ssize_t)size;
+}
+
+/* A response of one piece goes with its length, and a longer one in chunks. */
+static struct MHD_Response *make_reply(struct client *client, struct http_response *response, bool compressed)
+{
+	struct MHD_Response *reply;
+
+	client->stream = response->stream ?: stream_of_buffer(&response->body);
+	if (client->stream && compressed)
+		client->stream = stream_gzip(client->stream);
+	if (!client->stream || make_piece(client) < 0)
+		return NULL;
+	if (client->stream)
+		return MHD_create_response_from_callback(MHD_SIZE_UNKNOWN, HTTP_HEADER_BYTES_MAX, on_read,
+							 client, NULL);
+	reply = MHD_create_response_from_buffer(client->piece.size, client->piece.data,
+						MHD_RESPMEM_MUST_FREE);
+	if (reply)
+		client->piece = (struct buffer){ 0 };
+	return reply;
 }
 
 /* Whether this request came before the last one was answered. One packet could order hundreds of scrapes. */
@@ -166,25 +240,19 @@ static enum MHD_Result respond(struct http *http, struct MHD_Connection *connect
 {
 	const char *encodings =
 		MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_ACCEPT_ENCODING);
-	bool compressed = response->status == MHD_HTTP_OK && !response->body.failed &&
-			  negotiate_gzip(encodings) && compress_body(&response->body);
-	struct MHD_Response *reply =
-		response->body.failed
-			? NULL
-			: MHD_create_response_from_buffer(response->body.size, response->body.data,
-							  MHD_RESPMEM_MUST_FREE);
+	bool compressed = response->status == MHD_HTTP_OK && negotiate_gzip(encodings);
+	struct client *client = client_of(connection);
+	struct MHD_Response *reply = make_reply(client, response, compressed);
 	enum MHD_Result result;
 
-	if (!reply) {
-		buffer_free(&response->body);
+	if (!reply)
 		return MHD_NO;
-	}
 	MHD_add_response_header(reply, MHD_HTTP_HEADER_CONTENT_TYPE, response->content_type);
 	MHD_add_response_header(reply, MHD_HTTP_HEADER_VARY, "Accept, Accept-Encoding");
 	MHD_add_response_header(reply, "X-Content-Type-Options", "nosniff");
 	MHD_add_response_header(reply, "Content-Security-Policy",
 				"default-src 'none'; style-src 'unsafe-inline'");
-	if (is_pipelining(client_of(connection)))
+	if (is_pipelining(client))
 		MHD_add_response_header(reply, MHD_HTTP_HEADER_CONNECTION, "close");
 	if (compressed)
 		MHD_add_response_header(reply, MHD_HTTP_HEADER_CONTENT_ENCODING, "gzip");
@@ -192,8 +260,7 @@ static enum MHD_Result respond(struct http *http, struct MHD_Connection *connect
 		MHD_add_response_header(reply, MHD_HTTP_HEADER_WWW_AUTHENTICATE, "Basic realm=\"sonde\"");
 	if (response->status == MHD_HTTP_METHOD_NOT_ALLOWED)
 		MHD_add_response_header(reply, MHD_HTTP_HEADER_ALLOW, "GET, HEAD");
-	make_room_for_response(http);
-	client_advance(http, client_of(connection), HTTP_RESPONSE_SECONDS, response->body.size);
+	client_advance(http, client, HTTP_RESPONSE_SECONDS);
 	result = MHD_queue_response(connection, response->status, reply);
 	MHD_destroy_response(reply);
 	return result;
@@ -235,7 +302,11 @@ static void serve(struct http *http)
 	DL_FOREACH_SAFE (http->clients, client, next)
 		if (client->deadline_ns <= now)
 			client_dismiss(http, client);
-	MHD_run(http->daemon);
+	/* A run sends each client one small block, too little to pay for a turn of the loop. */
+	do
+		MHD_run(http->daemon);
+	while (http->held_bytes && MHD_get_timeout(http->daemon, &timeout_ms) == MHD_YES && timeout_ms == 0 &&
+	       monotonic_ns() - now < TURN_NS);
 	if (http->spare_fd < 0)
 		http->spare_fd = fcntl(http->listener, F_DUPFD_CLOEXEC, 0);
 
@@ -321,6 +392,16 @@ static int start_daemon(struct http *http, struct buffer *error)
 		tls ? "cannot serve TLS: the certificate and the key must be PEM files that belong together, and the key must have no passphrase"
 		    : "cannot start the HTTP server");
 	return -EINVAL;
+}
+
+int http_secrets_try(const struct http_secrets *secrets, struct buffer *error)
+{
+	struct http http = { .secrets = secrets };
+	int r = start_daemon(&http, error);
+
+	if (r == 0)
+		MHD_stop_daemon(http.daemon);
+	return r;
 }
 
 static int join_loop(struct http *http, sd_event *loop, int listener)

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/text.h"
+#include "exporters/cursor.h"
 
 #define IDLE_AT_CAP_NS (300 * NS_PER_S)
 /* Overflow series differ in their bounded labels. Should those not be so bounded, they overflow as well. */
@@ -81,6 +82,7 @@ static void series_remove(struct series *series)
 {
 	struct metric *metric = series->metric;
 
+	cursors_leave_series(series);
 	HASH_DEL(metric->series, series);
 	metric->overflow_series -= series->overflow;
 	metric->memos_stale = true;
@@ -118,6 +120,7 @@ struct metric *metric_new(struct metrics *metrics, const struct metric_spec *spe
 		return NULL;
 	metric->spec = spec;
 	metric->store = metrics;
+	metric->serial = ++metrics->serial;
 	while (metric->label_count < METRIC_LABELS_MAX && spec->labels[metric->label_count].name)
 		metric->label_count++;
 	DL_APPEND(metrics->families, metric);
@@ -139,6 +142,7 @@ void metric_free(struct metric *metric)
 	metric_clear(metric);
 	if (metric->overflows)
 		series_remove(metric->overflows);
+	cursors_leave_family(metric);
 	DL_DELETE(metric->store->families, metric);
 	free(metric->memos);
 	free(metric);
@@ -157,6 +161,17 @@ void metric_set_limit(struct metric *metric, size_t max_series)
 {
 	metric->limit = max_series;
 	metric->memos_stale = true;
+}
+
+void metric_count_failures(struct metric *metric, uint64_t *failures)
+{
+	metric->failures = failures;
+}
+
+static void count_failure(const struct metric *metric)
+{
+	if (metric->failures)
+		++*metric->failures;
 }
 
 /* Values are made valid before they are compared, so two that differ only in bad bytes share a series. */
@@ -208,6 +223,7 @@ static struct series *series_new(struct metric *metric, bool overflow)
 		}
 	}
 	series->metric = metric;
+	series->serial = ++metric->store->serial;
 	series->touched = true;
 	series->overflow = overflow;
 	series->created_ms = clock_ns(CLOCK_REALTIME) / NS_PER_MS;
@@ -243,7 +259,7 @@ void series_note_overflow(struct series *series)
 		add_overflow(series->metric);
 }
 
-struct series *metric_series(struct metric *metric, const char *const *values)
+static struct series *find_or_make(struct metric *metric, const char *const *values)
 {
 	struct series *series = find(metric, values, FOLD_NONE);
 
@@ -255,6 +271,15 @@ struct series *metric_series(struct metric *metric, const char *const *values)
 	if (!series && metric->overflow_series >= OVERFLOW_SERIES_MAX)
 		series = find(metric, values, FOLD_ALL);
 	return count_overflow(series ? series : series_new(metric, true));
+}
+
+struct series *metric_series(struct metric *metric, const char *const *values)
+{
+	struct series *series = find_or_make(metric, values);
+
+	if (!series)
+		count_failure(metric);
+	return series;
 }
 
 void metric_drop(struct metric *metric, const char *label, const char *value)
@@ -300,8 +325,9 @@ void series_observe(struct series *series, uint64_t duration_ns)
 {
 	if (!series)
 		return;
-	histogram_observe(series->histogram, &series->metric->buckets, metric_unit_ns(series->metric),
-			  duration_ns);
+	if (!histogram_observe(series->histogram, &series->metric->buckets, metric_unit_ns(series->metric),
+			       duration_ns))
+		count_failure(series->metric);
 	series->touched = true;
 }
 

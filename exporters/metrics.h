@@ -64,6 +64,9 @@ void metric_set_buckets(struct metric *metric, const struct buckets *buckets);
 /* Caps this family at `max_series` in place of the store's setting. */
 void metric_set_limit(struct metric *metric, size_t max_series);
 
+/* Has `*failures` go up whenever memory runs out for a series or a bucket of this family. */
+void metric_count_failures(struct metric *metric, uint64_t *failures);
+
 /*
  * Finds or creates a series. There is one value for each label, of any bytes. An empty value leaves its
  * label out; so does NULL, which also keeps it out of the overflow series. Returns NULL only when memory has

@@ -13,6 +13,7 @@ struct series {
 	bool overflow;
 	uint64_t active_ns;  /* monotonic */
 	uint64_t created_ms; /* since 1970 */
+	uint64_t serial;
 	UT_hash_handle hh;
 	/* One value for each label, each terminated: valid UTF-8, and not yet escaped. */
 	size_t values_size;
@@ -22,6 +23,8 @@ struct series {
 struct metric {
 	const struct metric_spec *spec;
 	struct metrics *store;
+	uint64_t serial;
+	uint64_t *failures;
 	size_t label_count;
 	struct buckets buckets;
 	size_t limit;	       /* 0 for the store's */
@@ -39,6 +42,8 @@ struct metrics {
 	struct metric *overflows;
 	size_t max_series;
 	uint64_t ttl_ns;
+	uint64_t serial; /* of the newest family or series */
+	struct cursor *cursors;
 	struct buffer key;
 };
 

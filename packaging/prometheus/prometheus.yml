@@ -12,6 +12,13 @@ scrape_configs:
     static_configs:
       - targets: ["127.0.0.1:19435"]
 
+    # Prometheus would store each of OpenMetrics' _created lines as one more series. With created_lines = no
+    # in its [metrics], sonde does not send them.
+    metric_relabel_configs:
+      - source_labels: [__name__]
+        regex: .+_created
+        action: drop
+
     # For native histograms, start Prometheus with --enable-feature=native-histograms (up to 3.7)
     # or set the first line below (3.8 on). The second keeps the classic buckets as well, for queries
     # of your own on _bucket series; before 3.0 its name is scrape_classic_histograms.

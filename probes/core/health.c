@@ -62,7 +62,8 @@ static uint64_t read_own_losses(struct instance *instance, __u32 reason)
 {
 	int cpus = libbpf_num_possible_cpus();
 	_cleanup_free_ uint64_t *counts = calloc(MAX(cpus, 1), sizeof(*counts));
-	uint64_t total = instance->lost_in_user[reason];
+	uint64_t total =
+		instance->lost_in_user[reason] + (reason == LOSS_MAP_FULL ? instance->unallocated : 0);
 
 	if (!counts || bpf_map_lookup_elem(instance->losses_fd, &reason, counts) < 0)
 		return 0;

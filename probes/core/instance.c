@@ -22,8 +22,11 @@ static void submit(struct instance *instance, void (*work)(struct job *), void (
 static void on_event(void *user, const void *event, size_t size)
 {
 	struct instance *instance = user;
+	uint64_t unallocated = instance->unallocated;
 
 	instance->events += instance->probe.set->on_event(&instance->probe, event, size);
+	/* An event is one loss, however many of its series failed. */
+	instance->unallocated = MIN(instance->unallocated, unallocated + 1);
 }
 
 static void unload(struct job *job)
@@ -68,6 +71,7 @@ static int create_metrics(struct instance *instance)
 		instance->probe.metrics[i] = metric_new(instance->owner->options.metrics, &specs[i]);
 		if (!instance->probe.metrics[i])
 			return -ENOMEM;
+		metric_count_failures(instance->probe.metrics[i], &instance->unallocated);
 		while (count < METRIC_LABELS_MAX && labels[count].name)
 			count++;
 		instance->labels[i].first_value =
@@ -318,7 +322,9 @@ void probe_log(const struct probe *probe, int priority, const char *format, ...)
 	va_start(arguments, format);
 	buffer_vprintf(&message, format, arguments);
 	va_end(arguments);
-	if (options->on_log && priority != LOG_DEBUG)
+	if (message.failed)
+		log_message(priority, "%s: " LOG_NO_MEMORY, probe->set->name);
+	else if (options->on_log && priority != LOG_DEBUG)
 		options->on_log(options->user, probe->set, priority, buffer_string(&message));
 	else if (!options->interactive || priority <= LOG_WARNING || log_debugging())
 		log_message(priority, "%s: %s", probe->set->name, buffer_string(&message));

@@ -53,6 +53,7 @@ struct instance {
 	int losses_fd;
 	uint64_t events;
 	uint64_t lost_in_user[LOSS_REASONS];
+	uint64_t unallocated;	     /* events for whose series there was no memory */
 	uint64_t lost[LOSS_REASONS]; /* in all, when last read */
 	struct {
 		uint64_t time_ns, events, lost;

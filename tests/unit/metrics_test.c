@@ -1,4 +1,5 @@
 #include <math.h>
+#include <stdio.h>
 
 #include "base/clock.h"
 #include "exporters/encode.h"
@@ -45,8 +46,12 @@ static void count(struct fixture *f, const char *who, const char *result)
 
 static const char *scrape(struct fixture *f, bool openmetrics)
 {
+	struct stream *stream = openmetrics ? encode_openmetrics(f->store, true) : encode_text(f->store);
+
 	f->out.size = 0;
-	encode_text(f->store, openmetrics, &f->out);
+	while (stream->read(stream, &f->out) > 0)
+		;
+	stream_free(stream);
 	return buffer_string(&f->out);
 }
 
@@ -81,6 +86,14 @@ TEST(even_bounded_labels_have_a_limit)
 		total += series->value;
 	assert_int_equal(total, 5000);
 	assert_int_equal(HASH_COUNT(f->counter->series), 2 + 1000 + 1);
+	assert_int_equal(f->counter->overflows->value, 5000 - 2);
+
+	metrics_expire(f->store, MINUTES(1));
+	metrics_expire(f->store, MINUTES(61));
+	for (int i = 0; i < 3; i++)
+		count(f, "a", uint_text(digits, i));
+	assert_contains(scrape(f, false),
+			"t_total{who=\"a\",result=\"1\"} 1\nt_total{who=\"__overflow__\",result=\"2\"} 1\n");
 }
 
 TEST(idle_series_go_sooner_at_the_cap)
@@ -138,6 +151,127 @@ TEST(histograms_in_both_text_formats)
 			    "t_seconds_bucket{le=\"1.0\"} 2\nt_seconds_bucket{le=\"+Inf\"} 3\n"
 			    "t_seconds_sum 2.200000001\nt_seconds_count 3\nt_seconds_created 1.5\n# EOF\n");
 	assert_null(strstr(scrape(f, false), "_created"));
+}
+
+/* A piece holds about ten of these. */
+static struct series *wide_series(struct metric *metric, unsigned number)
+{
+	char who[6000];
+
+	snprintf(who, sizeof(who), "<%u>%5900s", number, "");
+	return metric_series(metric, (const char *[]){ who, uint_text((char[UINT_TEXT_SIZE]){ 0 }, number) });
+}
+
+static size_t occurrences(const struct buffer *body, const char *text)
+{
+	const char *end = body->data + body->size;
+	size_t found = 0;
+
+	for (const char *at = body->data; (at = memmem(at, end - at, text, strlen(text))); at++)
+		found++;
+	return found;
+}
+
+static struct stream *open_scrape(struct metrics *store, enum exposition exposition)
+{
+	return exposition == EXPOSITION_PROTOBUF ? encode_protobuf(store)
+	       : exposition == EXPOSITION_TEXT	 ? encode_text(store)
+						 : encode_openmetrics(store, false);
+}
+
+/* Between the pieces, odd series are dropped and made anew. */
+TEST(a_scrape_has_no_series_twice_and_all_that_stayed)
+{
+	struct fixture *f = *state;
+	char text[UINT_TEXT_SIZE + 2];
+
+	metrics_configure(f->store, 1000, MINUTES(60));
+	for (enum exposition exposition = 0; exposition <= EXPOSITION_PROTOBUF; exposition++) {
+		struct stream *stream = open_scrape(f->store, exposition);
+		size_t steps = 0;
+
+		for (unsigned i = 0; i < 300; i++)
+			wide_series(f->counter, i);
+		for (f->out.size = 0; stream->read(stream, &f->out) > 0; steps++) {
+			for (unsigned i = 1; i < 300; i += 2) {
+				if (random() % 8)
+					continue;
+				metric_drop(f->counter, "result", uint_text(text, i));
+				wide_series(f->counter, i);
+			}
+		}
+		stream_free(stream);
+		assert_true(steps > 10);
+		for (unsigned i = 0; i < 300; i++) {
+			snprintf(text, sizeof(text), "<%u>", i);
+			assert_in_range(occurrences(&f->out, text), i % 2 == 0, 1);
+		}
+		assert_int_equal(occurrences(&f->out, "A \"b") + occurrences(&f->out, "A \\\"b"), 1);
+	}
+}
+
+TEST(a_scrape_goes_on_when_its_family_expires_or_is_made_anew)
+{
+	struct fixture *f = *state;
+
+	metrics_configure(f->store, 1000, MINUTES(60));
+	for (int round = 0; round < 6; round++) {
+		static const struct metric_spec after_spec = { "after", METRIC_GAUGE, "Next.",
+							       .pinned = true };
+		struct metric *after = metric_new(f->store, &after_spec);
+		struct stream *stream = open_scrape(f->store, round % 3);
+
+		metric_series(after, NULL);
+		for (unsigned i = 0; i < 100; i++)
+			wide_series(f->counter, i);
+		f->out.size = 0;
+		assert_int_equal(stream->read(stream, &f->out), 1);
+		if (round < 3) {
+			metrics_expire(f->store, MINUTES(100 * round));
+			metrics_expire(f->store, MINUTES(100 * round + 61));
+		} else {
+			metric_free(f->counter);
+			f->counter = metric_new(f->store, &counter_spec);
+		}
+		wide_series(f->counter, 0);
+		while (stream->read(stream, &f->out) > 0)
+			;
+		stream_free(stream);
+		assert_int_equal(occurrences(&f->out, "<0>"), 1);
+		assert_int_equal(occurrences(&f->out, "<99>"), 0);
+		assert_int_equal(occurrences(&f->out, "Next."), 1);
+		metric_free(after);
+	}
+}
+
+/* Labels of random letters hardly compress. */
+TEST(a_family_that_outgrows_the_spool_goes_on_in_another_message)
+{
+	struct fixture *f = *state;
+	struct stream *stream = encode_protobuf(f->store);
+	char who[10000] = "";
+	size_t at = 0;
+
+	metrics_configure(f->store, 1000, 0);
+	for (int i = 0; i < 1000; i++) {
+		for (size_t j = 0; j < sizeof(who) - 1; j++)
+			who[j] = (char)('a' + random() % 26);
+		count(f, who, "OK!");
+	}
+	while (stream->read(stream, &f->out) > 0)
+		assert_true(stream->held_bytes(stream) < (3 << 20) + 4 * STREAM_PIECE_BYTES);
+	stream_free(stream);
+	assert_int_equal(occurrences(&f->out, "OK!"), 1000);
+	assert_int_equal(occurrences(&f->out, counter_spec.help), 3);
+	while (at < f->out.size) {
+		size_t size = 0;
+
+		for (int shift = 0; shift == 0 || f->out.data[at - 1] & 0x80; shift += 7)
+			size |= (size_t)(f->out.data[at++] & 0x7f) << shift;
+		assert_int_equal(f->out.data[at], '\n'); /* the tag of a family's name */
+		at += size;
+	}
+	assert_int_equal(at, f->out.size);
 }
 
 TEST(native_buckets_follow_the_formula)
@@ -208,6 +342,12 @@ int main(void)
 		cmocka_unit_test_setup_teardown(idle_series_go_sooner_at_the_cap, set_up, tear_down),
 		cmocka_unit_test_setup_teardown(a_memo_never_outlives_its_series, set_up, tear_down),
 		cmocka_unit_test_setup_teardown(histograms_in_both_text_formats, set_up, tear_down),
+		cmocka_unit_test_setup_teardown(a_scrape_has_no_series_twice_and_all_that_stayed, set_up,
+						tear_down),
+		cmocka_unit_test_setup_teardown(a_scrape_goes_on_when_its_family_expires_or_is_made_anew,
+						set_up, tear_down),
+		cmocka_unit_test_setup_teardown(a_family_that_outgrows_the_spool_goes_on_in_another_message,
+						set_up, tear_down),
 		cmocka_unit_test(native_buckets_follow_the_formula),
 		cmocka_unit_test(quantiles_are_within_five_percent_and_rows_add_up),
 		cmocka_unit_test(negotiation),

@@ -2,7 +2,10 @@
  * Runs each user of a hash table many times over: with its first allocation failing, then its second, and so
  * on. The linker sends the allocations here, and ASan finds what a failure leaks.
  */
+#include <stdio.h>
+
 #include "base/table.h"
+#include "exporters/encode.h"
 #include "exporters/store.h"
 #include "probes/sets/io/notes.h"
 #include "probes/sets/io/top.h"
@@ -77,16 +80,19 @@ static size_t fill_series(void)
 	struct metrics *store = SPARED(metrics_new());
 	struct metric *metric = SPARED(metric_new(store, &spec));
 	char digits[UINT_TEXT_SIZE];
+	uint64_t failures = 0;
 	size_t kept = 0;
 
+	metric_count_failures(metric, &failures);
 	for (uint64_t i = 0; i < ENTRIES; i++) {
 		struct series *series = metric_series(metric, (const char *[]){ uint_text(digits, i) });
 
-		series_observe(metric_remember(metric, (struct series_hash){ i, 1 }, series), 0);
+		series_observe(metric_remember(metric, (struct series_hash){ i, 1 }, series), 1000);
 	}
 	for (struct series *series = metric->series; series; series = series->hh.next)
-		kept += series->histogram->count;
+		kept += series->histogram->count - series->histogram->zeros;
 	metrics_free(store);
+	assert_int_equal(kept + failures, ENTRIES);
 	return kept;
 }
 
@@ -144,6 +150,47 @@ TEST(series)
 	fail_each_allocation(fill_series);
 }
 
+/* Returns whether it claims to be whole. */
+static bool scrape(struct metrics *store, bool protobuf, struct buffer *out)
+{
+	struct stream *stream = protobuf ? encode_protobuf(store) : encode_openmetrics(store, true);
+	int r = -1;
+
+	stream = stream ? stream_gzip(stream) : NULL;
+	while (stream && (r = stream->read(stream, out)) > 0)
+		;
+	stream_free(stream);
+	return r == 0;
+}
+
+TEST(a_scrape_is_whole_or_fails)
+{
+	static const struct metric_spec spec = { "t_seconds", METRIC_HISTOGRAM, "T.", { LABEL("n") } };
+	struct metrics *store = metrics_new();
+	struct metric *metric = metric_new(store, &spec);
+	char label[3000];
+
+	for (int i = 0; i < ENTRIES; i++) {
+		snprintf(label, sizeof(label), "%2900d", i);
+		series_observe(metric_series(metric, (const char *[]){ label }), i);
+	}
+	for (int protobuf = 0; protobuf < 2; protobuf++) {
+		_cleanup_buffer_ struct buffer whole = { 0 };
+
+		allocations = failing = 0;
+		assert_true(scrape(store, protobuf, &whole));
+		for (failing = allocations; failing > 0; failing--) {
+			_cleanup_buffer_ struct buffer out = { 0 };
+
+			allocations = 0;
+			if (scrape(store, protobuf, &out))
+				assert_true(out.size == whole.size &&
+					    memcmp(out.data, whole.data, out.size) == 0);
+		}
+	}
+	metrics_free(store);
+}
+
 TEST(open_requests)
 {
 	fail_each_allocation(fill_requests);
@@ -181,6 +228,7 @@ int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(series),
+		cmocka_unit_test(a_scrape_is_whole_or_fails),
 		cmocka_unit_test(open_requests),
 		cmocka_unit_test(prepared_statements),
 		cmocka_unit_test(notes),
