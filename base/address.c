@@ -60,7 +60,7 @@ bool address_is_loopback(const union address *address)
 	return IN6_IS_ADDR_LOOPBACK(&address->v6.sin6_addr);
 }
 
-int address_listen(union address *address)
+static int bound_socket(union address *address)
 {
 	_cleanup_close_ int fd =
 		socket(address->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -71,12 +71,31 @@ int address_listen(union address *address)
 	if (fd < 0 && errno == EAFNOSUPPORT && v6 && IN6_IS_ADDR_UNSPECIFIED(&address->v6.sin6_addr)) {
 		address->v4 =
 			(struct sockaddr_in){ .sin_family = AF_INET, .sin_port = address->v6.sin6_port };
-		return address_listen(address);
+		return bound_socket(address);
 	}
 	if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof(yes)) < 0 ||
 	    (v6 && setsockopt(fd, IPPROTO_IPV6, IPV6_V6ONLY, &no, sizeof(no)) < 0) ||
-	    bind(fd, &address->any, size) < 0 || listen(fd, SOMAXCONN) < 0 ||
-	    getsockname(fd, &address->any, &size) < 0)
+	    bind(fd, &address->any, size) < 0 || getsockname(fd, &address->any, &size) < 0)
 		return -errno;
 	return TAKE_FD(fd);
+}
+
+int address_listen(union address *address)
+{
+	_cleanup_close_ int fd = bound_socket(address);
+
+	return fd >= 0 && listen(fd, SOMAXCONN) < 0 ? -errno : TAKE_FD(fd);
+}
+
+int address_try(const union address *address)
+{
+	union address any_port = *address;
+	_cleanup_close_ int fd = -1;
+
+	if (any_port.any.sa_family == AF_INET6)
+		any_port.v6.sin6_port = 0;
+	else
+		any_port.v4.sin_port = 0;
+	fd = bound_socket(&any_port);
+	return MIN(fd, 0);
 }

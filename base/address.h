@@ -20,3 +20,6 @@ bool address_is_loopback(const union address *address);
 
 /* A listening, non-blocking socket, or a negative errno. A port of 0 is replaced by the one chosen. */
 int address_listen(union address *address);
+
+/* Whether this machine could listen on some port of the address: 0, or a negative errno. */
+int address_try(const union address *address);

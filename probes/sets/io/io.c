@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "exporters/series_hash.h"
 #include "probes/activity/service.h"
+#include "probes/sets/io/devices.h"
 #include "probes/sets/io/names.h"
 #include "probes/sets/io/records.h"
 #include "probes/sets/io/settings.h"
@@ -208,6 +209,19 @@ static void io_draw(struct probe *probe, struct buffer *out)
 	io_records_draw(state->records, out);
 }
 
+static int io_check(const void *settings, struct buffer *cause)
+{
+	const struct string_list *names = &((const struct io_settings *)settings)->devices;
+
+	for (size_t i = 0; i < names->count; i++) {
+		if (io_device_resolve(IO_SYSFS_DEVICES, names->items[i], &(struct io_watch){ 0 }) != -ENOTBLK)
+			continue;
+		buffer_printf(cause, "%s is not a block device", names->items[i]);
+		return -ENOTBLK;
+	}
+	return 0;
+}
+
 const struct probe_set io_set = {
 	.name = "io",
 	.summary = "which process caused each block I/O, and how long it took",
@@ -220,6 +234,7 @@ const struct probe_set io_set = {
 	.fields = io_fields,
 	.timed = true,
 	.services = (const struct probe_service *const[]){ &activity_service, NULL },
+	.check = io_check,
 	.load = io_load,
 	.unload = io_unload,
 	.start = io_start,
