@@ -16,7 +16,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(LIBBPF REQUIRED IMPORTED_TARGET libbpf>=1.1)
-foreach(library inih libcap libelf libmicrohttpd libsystemd libxxhash zlib)
+foreach(library inih json-c libcap libelf libmicrohttpd libsystemd libxxhash zlib)
   pkg_check_modules(${library} REQUIRED IMPORTED_TARGET ${library})
 endforeach()
 
@@ -77,7 +77,7 @@ target_link_libraries(exporters PUBLIC config m PkgConfig::libmicrohttpd PkgConf
 add_folder(probes probes/host probes/core probes/names probes/activity probes/sockets probes/sql
            probes/sets ${set_folders})
 target_link_libraries(probes PUBLIC exporters Threads::Threads PkgConfig::LIBBPF PkgConfig::libcap
-                      PkgConfig::libelf)
+                      PkgConfig::libelf PkgConfig::json-c)
 add_folder(daemon daemon)
 target_link_libraries(daemon PUBLIC probes)
 

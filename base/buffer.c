@@ -100,10 +100,14 @@ const char *buffer_string(struct buffer *buffer)
 int buffer_read_file(struct buffer *buffer, const char *path, size_t limit)
 {
 	_cleanup_close_ int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOCTTY);
+
+	return fd < 0 ? -errno : buffer_read_fd(buffer, fd, limit);
+}
+
+int buffer_read_fd(struct buffer *buffer, int fd, size_t limit)
+{
 	size_t start = buffer->size;
 
-	if (fd < 0)
-		return -errno;
 	for (;;) {
 		ssize_t size;
 

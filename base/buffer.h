@@ -55,6 +55,7 @@ const char *buffer_string(struct buffer *buffer);
 
 /* Appends a whole file. Returns a negative errno, and -EFBIG for a file of more than `limit` bytes. */
 int buffer_read_file(struct buffer *buffer, const char *path, size_t limit);
+int buffer_read_fd(struct buffer *buffer, int fd, size_t limit);
 
 #define UINT_TEXT_SIZE 21
 

@@ -4,8 +4,9 @@
 #include "probes/sets/list.h"
 
 static const struct field json_fields[] = {
-	{ "time" },   { "set" },  { "pid" },	      { "tid" },     { "uid" }, { "comm" },
-	{ "thread" }, { "unit" }, { "container_id" }, { "pod_uid" }, { 0 },
+	{ "time" },	 { "set" },  { "pid" },		 { "tid" },	{ "uid" },	 { "comm" },
+	{ "thread" },	 { "unit" }, { "container_id" }, { "pod_uid" }, { "container" }, { "pod" },
+	{ "namespace" }, { 0 },
 };
 static const struct field time_column[] = { { NULL, "TIME", -15 }, { 0 } };
 static const struct field set_column[] = { { NULL, "SET", -5 }, { 0 } };
@@ -13,6 +14,7 @@ static const struct field task_columns[] = {
 	{ NULL, "PID", -7 },
 	{ NULL, "COMM", -15 },
 	{ NULL, "UNIT", -20, .wide = true },
+	{ NULL, "CONTAINER", -12, .wide = true },
 	{ 0 },
 };
 static const struct field details_column[] = { { NULL, "DETAILS" }, { 0 } };
@@ -91,6 +93,9 @@ static void put_json(struct row_style *style, const struct row *row, struct buff
 		text_value(row->name->unit),
 		text_value(row->name->container_id),
 		text_value(row->name->pod_uid),
+		text_value(row->name->container),
+		text_value(row->name->pod),
+		text_value(row->name->namespace),
 	};
 
 	buffer_putc(out, '{');
@@ -102,8 +107,9 @@ static void put_json(struct row_style *style, const struct row *row, struct buff
 static void put_columns(struct row_style *style, const struct row *row, struct buffer *out)
 {
 	const struct task_id *task = row->record->task ?: &nobody;
-	const struct value who[] = { id_value(task->pid), name_value(task->comm),
-				     text_value(row->name->unit) };
+	const struct value who[] = { id_value(task->pid), name_value(task->comm), text_value(row->name->unit),
+				     text_value(*row->name->container ? row->name->container
+								      : row->name->container_id) };
 	char time[64];
 
 	if (style->time)

@@ -144,6 +144,11 @@ void status_page_write(const struct probes *probes, struct buffer *out)
 	buffer_puts(out, "<h1>sonde <small>" SONDE_VERSION " on ");
 	put_text(out, host);
 	buffer_puts(out, "</small></h1>\n<p><a href=\"metrics\">Metrics</a></p>\n");
+	if (probes_scope(probes)) {
+		buffer_puts(out, "<p>Watching only the cgroup <b>");
+		put_text(out, probes_scope(probes));
+		buffer_puts(out, "</b> and what is below it.</p>\n");
+	}
 	for (size_t i = 0; i < probe_set_count; i++) {
 		struct set_status status;
 

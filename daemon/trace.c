@@ -93,22 +93,27 @@ static size_t list_running(const struct trace *trace, struct buffer *names)
 /* A search for what --unit or --container names. */
 struct search {
 	struct suggestion suggestion;
-	bool for_unit, found;
+	bool for_unit, found, by_name;
 };
 
 static void try_name(void *user, const struct cgroup_name *name)
 {
 	struct search *search = user;
 	const char *wanted = search->suggestion.given;
-	const char *text = search->for_unit ? name->unit : name->container_id;
+	const char *text = search->for_unit   ? name->unit
+			   : *name->container ? name->container
+					      : name->container_id;
 
-	search->found |= search->for_unit ? unit_matches(wanted, text) : container_matches(wanted, text);
+	search->found |= search->for_unit ? unit_matches(wanted, text) : container_matches(wanted, name);
+	search->by_name |= !search->for_unit && container_is_called(wanted, name);
 	if (*text)
 		suggest_offer(&search->suggestion, text);
+	if (!search->for_unit && *name->pod)
+		suggest_offer(&search->suggestion, name->pod);
 }
 
 /* It may be about to start, so the trace goes on. */
-static void warn_if_absent(const struct trace *trace, const char *wanted, bool is_unit)
+static void warn_if_absent(struct trace *trace, const char *wanted, bool is_unit)
 {
 	_cleanup_buffer_ struct buffer message = { 0 }, whole = { 0 };
 	struct search search = { { .given = wanted }, .for_unit = is_unit };
@@ -116,6 +121,7 @@ static void warn_if_absent(const struct trace *trace, const char *wanted, bool i
 	if (!wanted)
 		return;
 	probes_visit_names(trace->probes, try_name, &search);
+	trace->arguments.options.filter.container_is_name |= search.by_name;
 	if (search.found)
 		return;
 	if (is_unit && !search.suggestion.best) {
@@ -127,9 +133,6 @@ static void warn_if_absent(const struct trace *trace, const char *wanted, bool i
 		      is_unit ? "unit" : "container", wanted);
 	if (search.suggestion.best)
 		buffer_printf(&message, "; did you mean \"%s\"?", search.suggestion.best);
-	else if (!is_unit)
-		buffer_puts(&message,
-			    "; Docker's, Podman's and Kubernetes' go by their ids, not their names");
 	log_warning("%s", buffer_string(&message));
 }
 

@@ -57,7 +57,7 @@ static const char help[] =
 	"  --slower DURATION      Only what took at least this long: 500us, 10ms, 1s.\n"
 	"  --cgroup DIR           Only this cgroup v2 directory and what is below it.\n"
 	"  --unit NAME            Only this systemd unit.\n"
-	"  --container ID         Only this container, by its container_id.\n"
+	"  --container NAME       Only this container, by its name, its pod's or its id.\n"
 	"  -t, -T, --time         Add a time column.\n"
 	"  --wide                 Add more columns.\n"
 	"  --json                 Print one JSON object a line.\n"

@@ -39,6 +39,8 @@ struct cgroup_name {
 	const char *unit;
 	const char *container_id;
 	const char *pod_uid;
+	/* From the runtime's files, which are read just after the container starts. */
+	const char *container, *pod, *namespace;
 };
 
 /* A running set. */

@@ -71,8 +71,15 @@ spec:
             - {name: settings, mountPath: /etc/sonde, readOnly: true}
             # The node's whole tree, which the unit, container_id and pod_uid labels come from.
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
+            # The names in these two directories give those of containers and pods. Images need the runtime's too.
+            - {name: pod-logs, mountPath: /var/log/pods, readOnly: true}
+            - {name: container-logs, mountPath: /var/log/containers, readOnly: true}
       volumes:
         - name: settings
           configMap: {name: sonde}
         - name: cgroups
           hostPath: {path: /sys/fs/cgroup, type: Directory}
+        - name: pod-logs
+          hostPath: {path: /var/log/pods, type: Directory}
+        - name: container-logs
+          hostPath: {path: /var/log/containers, type: Directory}

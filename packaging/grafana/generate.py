@@ -338,6 +338,25 @@ def mysql_row() -> list[Panel]:
     ]
 
 
+def containers_row() -> list[Panel]:
+    def named(metric: str, *matchers: str) -> dict[str, str]:
+        """A renamed container has two series for a moment, and the join needs a single row."""
+        key = "instance, container_id"
+        info = f"topk by ({key}) (1, {series('sonde_container_info')})"
+        joined = (
+            f"{rate(metric, *matchers, by=key)} * on ({key}) group_left (container, pod, namespace) {info}"
+        )
+        return {"{{namespace}} {{pod}} {{container}}": top(joined)}
+
+    names = f"count by (container_id, container, image, pod, namespace) ({series('sonde_container_info')})"
+    return [
+        graph("Opens by container", "The ten that open the most.", "ops", named(OPENS)),
+        graph("Disk traffic by container", "The ten heaviest.", "Bps", named(IO_BYTES, PHYSICAL)),
+        graph("Requests by container", "The ten busiest that run nginx.", "reqps", named(REQUESTS)),
+        table("Container names", "What each container_id in the other panels is.", "short", "Hosts", names),
+    ]
+
+
 def health_row() -> list[Panel]:
     def own(expression: str) -> str:
         return f"{expression} and on (job, instance) {series('sonde_build_info')}"
@@ -435,6 +454,7 @@ def dashboard() -> Json:
         "nginx": nginx_row(),
         "Block I/O": io_row(),
         "MySQL": mysql_row(),
+        "Containers": containers_row(),
         "sonde's health": health_row(),
     }
     return {

@@ -83,6 +83,15 @@ uint64_t capabilities_of(const struct probe_set *set)
 	return mask;
 }
 
+uint64_t capabilities_in_use(void)
+{
+	uint64_t mask = 0;
+
+	for (int capability = 0; capability < (int)cap_max_bits(); capability++)
+		mask |= has(capability, CAP_EFFECTIVE) ? BIT(capability) : 0;
+	return mask;
+}
+
 void capabilities_use(uint64_t mask)
 {
 	_cleanup_(cap_freep) cap_t capabilities = cap_get_proc();

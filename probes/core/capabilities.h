@@ -11,5 +11,8 @@ int capabilities_check(struct probe *probe);
 /* A mask of those that a set uses; with NULL, that every set does. */
 uint64_t capabilities_of(const struct probe_set *set);
 
+/* A mask of those that are effective for the calling thread. */
+uint64_t capabilities_in_use(void);
+
 /* Makes effective, for the calling thread, only those in `mask`. The rest stay permitted, for a reload. */
 void capabilities_use(uint64_t mask);

@@ -22,10 +22,18 @@ bool unit_matches(const char *wanted, const char *unit)
 			   (!unit[length] || strcmp(unit + length, ".service") == 0));
 }
 
-bool container_matches(const char *wanted, const char *id)
+bool container_is_called(const char *wanted, const struct cgroup_name *name)
 {
+	return *wanted && (strcmp(name->container, wanted) == 0 || strcmp(name->pod, wanted) == 0);
+}
+
+bool container_matches(const char *wanted, const struct cgroup_name *name)
+{
+	const char *id = name->container_id;
 	size_t length = strlen(wanted);
 
+	if (container_is_called(wanted, name))
+		return true;
 	if (strlen(id) == ID_DIGITS && strspn(id, "0123456789abcdef") == ID_DIGITS)
 		return strncasecmp(id, wanted, MIN(length, ID_DIGITS)) == 0;
 	return *id && (!length || strcmp(id, wanted) == 0);
@@ -33,8 +41,11 @@ bool container_matches(const char *wanted, const char *id)
 
 static bool cgroup_matches(const struct record_filter *filter, const struct cgroup_name *name)
 {
-	return (!filter->unit || unit_matches(filter->unit, name->unit)) &&
-	       (!filter->container || container_matches(filter->container, name->container_id));
+	if (filter->unit && !unit_matches(filter->unit, name->unit))
+		return false;
+	if (filter->container && filter->container_is_name)
+		return container_is_called(filter->container, name);
+	return !filter->container || container_matches(filter->container, name);
 }
 
 static bool subject_matches(const regex_t *pattern, const struct value *subject)

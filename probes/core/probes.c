@@ -31,6 +31,11 @@ void probes_raise_privileges(struct probes *probes, bool raised)
 	capabilities_use(raised ? CAPABILITIES_ALL : probes->capabilities);
 }
 
+const char *probes_scope(const struct probes *probes)
+{
+	return probes->scope;
+}
+
 bool probes_are_restarting(const struct probes *probes)
 {
 	FOREACH_SLOT (slot, probes->sets)
@@ -74,6 +79,8 @@ static void advance_service(struct probes *probes, struct slot *slot)
 	struct instance *current = slot->current;
 	bool needed = is_needed(probes, slot->service);
 
+	if (current)
+		jobs_tell_of_stuck_ones(current);
 	if (current && !current->users && (!needed || !is_up_to_date(current)))
 		instance_stop(slot);
 	if (needed && slot->wanted && !slot->current && !slot->leaving)

@@ -83,6 +83,9 @@ void probes_collect(struct probes *probes);
 
 void probes_status(const struct probes *probes, size_t set, struct set_status *status);
 
+/* The cgroup directory that limits every set, or NULL. */
+const char *probes_scope(const struct probes *probes);
+
 /* Calls `visit` with the name of each cgroup in the scope. */
 void probes_visit_names(struct probes *probes, void (*visit)(void *user, const struct cgroup_name *name),
 			void *user);

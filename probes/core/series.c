@@ -7,7 +7,7 @@
 
 const struct cgroup_name *probe_cgroup_name(struct probe *probe, uint64_t cgroup_id)
 {
-	static const struct cgroup_name nameless = { "", "", "" };
+	static const struct cgroup_name nameless = { "", "", "", "", "", "" };
 	const struct slot *slot = instance_of(probe)->owner->names;
 	const struct cgroup_name *name =
 		slot && slot->current && slot->current->state == SET_RUNNING

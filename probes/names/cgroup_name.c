@@ -3,12 +3,12 @@
 #include <ctype.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/macros.h"
 
 #define HEX "0123456789abcdef"
-#define CONTAINER_ID_DIGITS 64
 #define UUID_LENGTH 36
 #define STATIC_POD_DIGITS 32
 
@@ -25,7 +25,8 @@ static bool parse_container(const char *part, struct cgroup_name_text *name)
 	if (strspn(id, HEX) != CONTAINER_ID_DIGITS || (id > part && !strchr("-:", id[-1])) ||
 	    strstr(part, "conmon"))
 		return false;
-	snprintf(name->container_id, sizeof(name->container_id), "%.12s", id);
+	snprintf(name->container_id, sizeof(name->container_id), "%.*s", CONTAINER_SHORT_DIGITS, id);
+	snprintf(name->full_id, sizeof(name->full_id), "%.*s", CONTAINER_ID_DIGITS, id);
 	return true;
 }
 
@@ -40,6 +41,7 @@ static bool parse_named(const char *part, const char *prefix, const char *suffix
 		return false;
 	snprintf(name->container_id, sizeof(name->container_id), "%.*s", (int)(length - around),
 		 part + strlen(prefix));
+	name->full_id[0] = '\0';
 	return true;
 }
 
@@ -161,6 +163,9 @@ void cgroup_name_parse(const char *path, struct cgroup_name_text *name)
 		snprintf(part, sizeof(part), "%.*s", (int)length, path);
 		path += length + (path[length] == '/');
 		parse_pod(part, name);
+		/* The outermost one counts, since its user may name those below it. */
+		if (!name->user && strcmp(parent, "user.slice") == 0 && strncmp(part, "user-", 5) == 0)
+			name->user = strtoul(part + 5, NULL, 10);
 		if (parse_container(part, name) || parse_lxc(parent, part, name) ||
 		    parse_machine(parent, part, path, name) || (in_nomad && parse_nomad_task(part, name)))
 			name->unit[0] = '\0';

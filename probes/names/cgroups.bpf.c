@@ -6,6 +6,8 @@
 #include "probes/names/cgroups_event.h"
 
 #define SCOPE_DEPTH_MAX 32
+/* A longer path may hold a container's id. Its files must be read at once, as they can go when it exits. */
+#define URGENT_PATH_SIZE 64
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 struct kernfs_node {
@@ -59,7 +61,8 @@ static __always_inline int report(struct cgroup *cgroup, const char *path)
 	if (path)
 		size = bpf_probe_read_kernel_str(event->path, sizeof(event->path), path);
 	if (size >= 0 && size <= (long)sizeof(event->path))
-		sonde_submit(event, __builtin_offsetof(struct cgroup_event, path) + size);
+		sonde_output(event, __builtin_offsetof(struct cgroup_event, path) + size,
+			     size > URGENT_PATH_SIZE);
 	return 0;
 }
 

@@ -11,6 +11,7 @@
 #include "probes/names/cgroup_name.h"
 #include "probes/names/cgroups.skel.h"
 #include "probes/names/cgroups_event.h"
+#include "probes/names/containers.h"
 
 #define SCAN_DEPTH_MAX 64
 #define MISSES 1021
@@ -19,26 +20,51 @@
 
 struct cgroups_settings {
 	uint64_t max_cgroups;
+	struct runtime_places places;
 };
+
+static bool check_directory(const char *text, struct buffer *why)
+{
+	if (*text != '/')
+		buffer_puts(why, "a directory must be given by its full path");
+	return *text == '/';
+}
+
+#define PLACE(name, place, fallback, help)                                                                   \
+	{                                                                                                    \
+		name, SETTING_LIST, offsetof(struct cgroups_settings, places.directories[place]), fallback,  \
+			help, .check = check_directory                                                       \
+	}
 
 static const struct setting settings[] = {
 	{ "max_cgroups", SETTING_NUMBER, offsetof(struct cgroups_settings, max_cgroups), "65536",
 	  "Cgroups whose unit, container and pod are kept.", .min = 1, .max = 4000000 },
+	PLACE("docker", PLACE_DOCKER, "/var/lib/docker, /var/snap/docker/common/var-lib-docker",
+	      "Docker's data-root."),
+	PLACE("containerd", PLACE_CONTAINERD, "/run/containerd, /run/k3s/containerd, /run/k0s/containerd",
+	      "containerd's state directory."),
+	PLACE("storage", PLACE_STORAGE, "/var/lib/containers/storage, /run/containers/storage",
+	      "The graphroot and runroot of Podman and CRI-O."),
+	PLACE("kubelet_logs", PLACE_KUBELET, "/var/log",
+	      "Where the kubelet has its pods and containers directories."),
+	PLACE("homes", PLACE_HOMES, "/home/*", "Home directories, for rootless Podman and Docker."),
 	{ 0 },
 };
 
 struct entry {
 	struct table_entry entry;
 	struct cgroup_name name;
-	uint64_t removed_ns;	   /* 0 while it exists */
-	unsigned scan;		   /* the last one that saw it */
-	struct entry *prev, *next; /* among the removed */
+	struct container *container; /* NULL if it is in none */
+	uint64_t removed_ns;	     /* 0 while it exists */
+	unsigned scan;		     /* the last one that saw it */
+	struct entry *prev, *next;   /* among the removed */
 	char text[];
 };
 
 struct cgroups {
 	struct cgroups_bpf *skeleton;
 	struct table entries;
+	struct containers containers;
 	struct entry *removed; /* oldest first */
 	size_t removed_count;
 	unsigned scan;
@@ -85,6 +111,7 @@ static void add(struct cgroups *cgroups, uint64_t id, const char *path)
 			entry->name.unit = keep(&cursor, name.unit);
 			entry->name.container_id = keep(&cursor, name.container_id);
 			entry->name.pod_uid = keep(&cursor, name.pod_uid);
+			entry->container = containers_hold(&cgroups->containers, &name);
 		}
 	}
 	if (entry)
@@ -104,7 +131,7 @@ static void count_nameless(struct probe *probe, size_t before)
 	if (!cgroups->warned)
 		probe_log(
 			probe, LOG_WARNING,
-			"there are more than %zu cgroups, so some have no name; raise max_cgroups in [daemon]",
+			"there are more than %zu cgroups, so some have no name; raise max_cgroups in [names]",
 			cgroups->entries.max_entries);
 	cgroups->warned = true;
 }
@@ -120,6 +147,7 @@ static void forget_oldest(struct cgroups *cgroups)
 
 	DL_DELETE(cgroups->removed, entry);
 	cgroups->removed_count--;
+	containers_release(&cgroups->containers, entry->container);
 	table_remove(&cgroups->entries, entry);
 }
 
@@ -137,6 +165,7 @@ static void mark_removed(struct cgroups *cgroups, struct entry *entry)
 	if (!entry || entry->removed_ns)
 		return;
 	entry->removed_ns = monotonic_ns();
+	containers_note_removal(&cgroups->containers, entry->container);
 	DL_APPEND(cgroups->removed, entry);
 	cgroups->removed_count++;
 }
@@ -206,11 +235,21 @@ static void scan(struct probe *probe)
 			mark_removed(cgroups, entry);
 }
 
+static void take_settings(struct probe *probe)
+{
+	const struct cgroups_settings *taken = probe->settings;
+	struct cgroups *cgroups = probe->state;
+
+	cgroups->entries.max_entries = taken->max_cgroups;
+	containers_configure(&cgroups->containers, probe, &taken->places);
+}
+
 static void configure(struct probe *probe)
 {
 	struct cgroups *cgroups = probe->state;
 
-	cgroups->entries.max_entries = ((const struct cgroups_settings *)probe->settings)->max_cgroups;
+	take_settings(probe);
+	containers_update(&cgroups->containers);
 }
 
 static int cgroups_load(struct probe *probe)
@@ -218,7 +257,7 @@ static int cgroups_load(struct probe *probe)
 	struct cgroups *cgroups = probe->state;
 	int r;
 
-	configure(probe);
+	take_settings(probe);
 	cgroups->skeleton = cgroups_bpf__open_opts(probe_open_options(probe));
 	if (!cgroups->skeleton)
 		return probe_fail(probe, errno, "cannot open the BPF object: %m");
@@ -232,11 +271,20 @@ static int cgroups_load(struct probe *probe)
 	return r;
 }
 
+static int cgroups_start(struct probe *probe)
+{
+	struct cgroups *cgroups = probe->state;
+
+	containers_update(&cgroups->containers);
+	return 0;
+}
+
 static void cgroups_unload(struct probe *probe)
 {
 	struct cgroups *cgroups = probe->state;
 
 	table_clear(&cgroups->entries);
+	containers_clear(&cgroups->containers);
 	cgroups_bpf__destroy(cgroups->skeleton);
 }
 
@@ -251,6 +299,7 @@ static bool cgroups_on_event(struct probe *probe, const void *data, size_t size)
 		make_room(cgroups, !entry);
 		add(cgroups, event->id, event->path);
 		count_nameless(probe, nameless);
+		containers_read_new(&cgroups->containers);
 	} else if (entry) {
 		mark_removed(cgroups, entry);
 	} else if (nameless) {
@@ -278,10 +327,16 @@ static void mend_full_ring(struct probe *probe)
 	rescan(probe);
 }
 
+static const struct cgroup_name *name_of(struct entry *entry)
+{
+	container_lend_names(entry->container, &entry->name);
+	return &entry->name;
+}
+
 static const struct cgroup_name *name_cgroup(struct probe *probe, uint64_t id)
 {
 	struct cgroups *cgroups = probe->state;
-	const struct entry *entry = find(cgroups, id);
+	struct entry *entry = find(cgroups, id);
 
 	if (!entry && id && cgroups->misses[id % MISSES] != id) {
 		cgroups->misses[id % MISSES] = id;
@@ -291,7 +346,7 @@ static const struct cgroup_name *name_cgroup(struct probe *probe, uint64_t id)
 		if (!entry && !cgroups->nameless && monotonic_ns() < cgroups->gaps_until_ns)
 			probe_count_lost(probe, LOSS_MAP_FULL, 1);
 	}
-	return entry ? &entry->name : NULL;
+	return entry ? name_of(entry) : NULL;
 }
 
 static void visit_names(struct probe *probe, void (*visit)(void *user, const struct cgroup_name *name),
@@ -300,7 +355,7 @@ static void visit_names(struct probe *probe, void (*visit)(void *user, const str
 	const struct cgroups *cgroups = probe->state;
 
 	for (struct entry *entry = table_oldest(&cgroups->entries); entry; entry = table_newer(entry))
-		visit(user, &entry->name);
+		visit(user, name_of(entry));
 }
 
 static void cgroups_tick(struct probe *probe, uint64_t now_ns)
@@ -314,6 +369,7 @@ static void cgroups_tick(struct probe *probe, uint64_t now_ns)
 		forget_oldest(cgroups);
 		expect_gaps(cgroups);
 	}
+	containers_update(&cgroups->containers);
 	if (!cgroups->nameless)
 		return;
 	make_room(cgroups, cgroups->nameless);
@@ -329,12 +385,14 @@ const struct probe_service names_service = {
 		.settings_size = sizeof(struct cgroups_settings),
 		.state_size = sizeof(struct cgroups),
 		.ring_size = "256K",
+		.metrics = containers_metrics,
 		.load = cgroups_load,
+		.start = cgroups_start,
 		.unload = cgroups_unload,
 		.on_event = cgroups_on_event,
 		.tick = cgroups_tick,
 	},
-	.section = "daemon",
+	.section = "names",
 	.for_all = true,
 	.shares_map_full = true,
 	.configure = configure,

@@ -63,7 +63,7 @@ def test_cgroups_past_the_limit_are_counted_and_named_once_there_is_room(cgroup,
         return sonde.metrics().by(OPENS, "unit") - before
 
     children = make() if made_first else []
-    with Daemon(["opens"], cgroup, {"daemon.max_cgroups": 1 + 10}) as sonde:
+    with Daemon(["opens"], cgroup, {"names.max_cgroups": 1 + 10}) as sonde:
         children = make()
         counted = named()
         assert counted.pop(None) == 5 * 100
@@ -98,7 +98,7 @@ def test_a_full_ring_loses_only_the_name_of_a_cgroup_that_has_gone_again(cgroup,
 
 
 def test_a_removed_cgroup_gives_way_and_is_counted_if_it_is_missed(cgroup, stage):
-    with Daemon(["opens"], cgroup, {"daemon.max_cgroups": 1 + 3}) as sonde:
+    with Daemon(["opens"], cgroup, {"names.max_cgroups": 1 + 3}) as sonde:
         sonde.process.send_signal(signal.SIGSTOP)
         for n in range(5):
             with cgroup.child(f"job{n}.service") as child:

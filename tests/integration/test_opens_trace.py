@@ -73,6 +73,7 @@ threading.Thread(target=work).start()
     assert record == {
         **{"set": "opens", "pid": pid, "tid": tid, "uid": 1234, "comm": "subject", "thread": "helper"},
         **{"unit": "a.service", "container_id": None, "pod_uid": None, "syscall": "openat", "fd": fd},
+        **{"container": None, "pod": None, "namespace": None},
         **{"error": None, "path": "/dev/null", "full_path": "/dev/null", "truncated": False},
         **{"flags": 0, "flag_names": "O_RDONLY", "real_path": "/dev/null"},
     }

@@ -27,6 +27,9 @@ EXPECTED_ROWS = {
     "Top origins": ["dd write backup.service", "mariadbd read mariadb.service"],
     "Statements by disk bytes": [r"note LIKE \?"],
     "Statements by total time": [r"SELECT \* FROM orders WHERE id = \?"],
+    "Requests by container": ["web"],
+    "Disk traffic by container": ["uploads"],
+    "Container names": ["web [0-9a-f]{12} nginx:demo"],
     "Errors by number": ["1062", "1146"],
 }
 

@@ -10,7 +10,10 @@ import fusepy
 class Mirror(fusepy.Operations):
     def getattr(self, path, _handle=None):
         status = os.lstat(sys.argv[1] + path)
-        return {key: getattr(status, key) for key in ("st_mode", "st_size", "st_nlink", "st_mtime")}
+        return {key: getattr(status, key) for key in ("st_mode", "st_size", "st_nlink", "st_mtime", "st_uid")}
+
+    def readdir(self, path, _handle):
+        return os.listdir(sys.argv[1] + path)
 
     def readlink(self, path):
         return os.readlink(sys.argv[1] + path)

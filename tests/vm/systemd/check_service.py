@@ -158,6 +158,23 @@ def test_mysql_commands_are_counted_in_plain_text_and_over_tls():
     assert counted == {"ok": 30, "1146": 3}
 
 
+def test_a_podman_container_is_named_and_stays_so_once_it_is_removed():
+    Path("/scratch/image").mkdir()
+    shutil.copy("/bin/busybox", "/scratch/image")
+    command("tar", "-C", "/scratch/image", "-cf", "/scratch/image.tar", ".")
+    # The guest's root is an overlay, which Podman's usual driver cannot work on.
+    podman = ["podman", "--storage-driver=vfs"]
+    command(*podman, "import", "/scratch/image.tar", "localhost/shop:1.2")
+    options = ["--rm", "--name=web", "--network=none", "--no-hosts"]
+    argv = ["/busybox", "cat", "/proc/sys/kernel/hostname"]  # which is the start of its id
+    short_id = command(*podman, "run", *options, "localhost/shop:1.2", *argv).strip()
+    assert "web" not in Path("/var/lib/containers/storage/vfs-containers/containers.json").read_text()
+    metrics = scrape()
+    (labels,) = (sample.labels for sample in metrics.find("sonde_container_info"))
+    assert labels == {"container_id": short_id, "container": "web", "image": "localhost/shop:1.2"}
+    assert metrics.total("sonde_file_opens_total", container_id=short_id, comm="busybox") == 1
+
+
 def test_the_sandbox_caused_no_warning():
     assert journal("--priority=warning") == ""
 
