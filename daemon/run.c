@@ -59,6 +59,7 @@ static int apply_new_settings(struct daemon *daemon, struct buffer *error)
 		r = server_configure(&daemon->server, &settings, error);
 	if (r < 0)
 		return r;
+	server_configure_socket(&daemon->server, settings.socket);
 	probes_collect(daemon->server.probes);
 	configure_metrics(daemon, &settings);
 	r = probes_apply(daemon->server.probes, &settings.probes);
@@ -170,6 +171,7 @@ int daemon_run(int argc, char **argv, struct sink *sink)
 		log_error("%s", buffer_string(&error));
 		return EXIT_FAILURE;
 	}
+	server_configure_socket(&daemon.server, settings.socket);
 	options.loop = daemon.server.loop;
 	options.metrics = daemon.server.metrics;
 	status = loop_run(&daemon.server.probes, &options, &settings.probes);

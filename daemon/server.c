@@ -5,6 +5,7 @@
 
 #include "base/address.h"
 #include "base/cleanup.h"
+#include "daemon/requests.h"
 #include "daemon/status_page.h"
 #include "exporters/encode.h"
 
@@ -150,13 +151,32 @@ int server_configure(struct server *server, const struct settings *settings, str
 		return r;
 	}
 	announce(endpoint);
-	server_stop(server);
+	if (old)
+		endpoint_free(old);
 	server->endpoint = TAKE_PTR(endpoint);
 	return 0;
 }
 
+void server_configure_socket(struct server *server, const char *path)
+{
+	int r;
+
+	if (local_socket_is_at(server->local, path))
+		return;
+	local_socket_free(TAKE_PTR(server->local));
+	r = *path ? local_socket_new(&server->local, server->loop, path, requests_answer, server) : 0;
+	if (r < 0)
+		log_warning(
+			"cannot listen on %s: %s; `sonde events` and `sonde top` will not reach this daemon until socket in [daemon] is changed",
+			path,
+			r == -EADDRINUSE ? "another program does"
+			: r == -EEXIST	 ? "it is there, and is no socket"
+					 : strerror(-r));
+}
+
 void server_stop(struct server *server)
 {
+	local_socket_free(TAKE_PTR(server->local));
 	if (server->endpoint)
 		endpoint_free(TAKE_PTR(server->endpoint));
 }

@@ -1,8 +1,9 @@
-/* What the daemon serves over HTTP, and on which socket. */
+/* What the daemon serves over HTTP, and on which sockets. */
 #pragma once
 
 #include "daemon/settings.h"
 #include "exporters/http.h"
+#include "exporters/local_socket.h"
 #include "exporters/process_metrics.h"
 
 /* Starts zeroed, but for the first two. */
@@ -15,8 +16,11 @@ struct server {
 
 	struct process_metrics process;
 	struct endpoint *endpoint;
+	struct local_socket *local;
 };
 
 /* Starts serving, or changes how. If it fails, the old way goes on. */
 int server_configure(struct server *server, const struct settings *settings, struct buffer *error);
+/* The same for the local socket. If that fails, it warns and does without. */
+void server_configure_socket(struct server *server, const char *path);
 void server_stop(struct server *server);

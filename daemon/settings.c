@@ -5,6 +5,7 @@
 #include "base/address.h"
 #include "base/cleanup.h"
 #include "config/ini_file.h"
+#include "exporters/local_socket.h"
 
 static bool check_listen(const char *text, struct buffer *why)
 {
@@ -13,9 +14,21 @@ static bool check_listen(const char *text, struct buffer *why)
 	return address_parse(text, &address, why);
 }
 
+static bool check_socket(const char *path, struct buffer *why)
+{
+	struct sockaddr_un address;
+
+	if (local_address(path, &address) == 0)
+		return true;
+	buffer_printf(why, "a socket's path may have at most %zu bytes", sizeof(address.sun_path) - 1);
+	return false;
+}
+
 static const struct setting daemon_table[] = {
 	{ "listen", SETTING_STRING, offsetof(struct settings, listen), "127.0.0.1:19435",
 	  "The address and port to serve on.", .check = check_listen, .min = 1 },
+	{ "socket", SETTING_STRING, offsetof(struct settings, socket), "/run/sonde/sonde.sock",
+	  "The socket through which root asks the daemon; empty for none.", .check = check_socket },
 	{ "cgroup", SETTING_STRING, offsetof(struct settings, probes.cgroup), "",
 	  "A cgroup v2 directory: watch only it and what is below it." },
 	{ "tls_certificate_file", SETTING_STRING, offsetof(struct settings, tls_certificate_file), "",

@@ -8,7 +8,7 @@
 #define OVERRIDES_MAX 256
 
 struct settings {
-	char *listen;
+	char *listen, *socket;
 	char *tls_certificate_file, *tls_key_file, *basic_auth_file;
 	uint64_t max_series;
 	uint64_t series_ttl_ns;

@@ -3,6 +3,14 @@
 
 #include "base/buffer.h"
 
+/* What a field says about a record that the daemon may keep. */
+enum field_role {
+	FIELD_PLAIN,
+	FIELD_OUTCOME, /* how it ended: a status or an error */
+	FIELD_KIND, /* what it was: a path, a route or a digest. Records that agree in all these are alike. */
+	FIELD_EXEMPLAR, /* a text that becomes a label of its exemplar, under the field's name: trace_id */
+};
+
 /* A table of fields ends in { 0 }. */
 struct field {
 	const char *name;    /* in JSON; NULL for a column of the table only */
@@ -11,6 +19,7 @@ struct field {
 	bool wide;     /* its column is shown only with --wide */
 	bool optional; /* left out of JSON when it is null */
 	const struct field *members; /* of its object, or of each object in its list */
+	enum field_role role;
 };
 
 enum value_type {
@@ -70,3 +79,11 @@ void record_put_pairs(struct buffer *out, const struct field *fields, const stru
 void record_put_lines(struct buffer *out, const struct field *fields, const struct value *values);
 /* Members of an object whose "{" is already there. */
 void record_put_json(struct buffer *out, const struct field *fields, const struct value *values);
+
+struct time_part {
+	const char *name;
+	uint64_t ns;
+};
+
+/* A line for each part that took any time: its name, time, share of the sum, and its stretch of one bar. */
+void record_draw_bar(struct buffer *out, const struct time_part *parts, size_t count);

@@ -46,19 +46,21 @@ struct cgroup_name {
 /* A running set. */
 struct probe {
 	const struct probe_set *set;
-	const void *settings;	   /* the set's own struct; only `configure` sees it change */
-	void *state;		   /* the set's own struct; zeroed before load */
-	const char *scope;	   /* the cgroup directory that limits everything, or NULL */
-	bool counting;		   /* there are metrics to count in */
-	bool recording;		   /* some sink wishes for records */
-	bool interactive;	   /* someone is watching at a terminal */
-	struct record_wish wish;   /* of all sinks together; see probe_wants_record() */
+	const void *settings;	 /* the set's own struct; only `configure` sees it change */
+	void *state;		 /* the set's own struct; zeroed before load */
+	const char *scope;	 /* the cgroup directory that limits everything, or NULL */
+	bool counting;		 /* there are metrics to count in */
+	bool recording;		 /* some sink wishes for records */
+	uint64_t slow_ns;	 /* `slower` in [events]; 0 if no records are kept. A reload may change it. */
+	bool interactive;	 /* someone is watching at a terminal */
+	struct record_wish wish; /* of all sinks together; see probe_wants_record() */
 	struct task_filter filter; /* events that fail it are of no use to anyone */
 	bool own_view;		   /* set it in load to have `draw` called in place of printing records */
 	struct metric **metrics;   /* in the order of the set's table; from start to stop, while counting */
 };
 
 struct probe_service;
+struct record;
 
 struct probe_set {
 	const char *name;
@@ -71,8 +73,9 @@ struct probe_set {
 	size_t state_size;
 	const char *ring_size; /* the default */
 
-	const struct metric_spec *metrics; /* ends in { 0 } */
-	const struct field *fields;	   /* after the common ones; a table starts with PID and COMM */
+	const struct metric_spec *metrics;  /* ends in { 0 } */
+	const struct field *fields;	    /* after the common ones; a table starts with PID and COMM */
+	const struct field *running_fields; /* those of what `list_running` offers */
 	const struct capability_need *capabilities;
 	bool timed;    /* its records have a duration, so --slower and --histogram apply */
 	bool caseless; /* REGEX ignores case */
@@ -107,6 +110,16 @@ struct probe_set {
 	void (*collect)(struct probe *probe);
 	/* With `own_view`: a screen of text, once a second and at exit. */
 	void (*draw)(struct probe *probe, struct buffer *out);
+	/* Answers "set NAME QUESTION" on the local socket. After a negative errno, `reply` is the cause. */
+	int (*answer)(struct probe *probe, char *question, struct buffer *reply);
+	/* For `sonde events --running`: calls probe_offer_running() for all that is in progress, in any
+	 * order. */
+	void (*list_running)(struct probe *probe);
+	/*
+	 * For `sonde events --id`: lines that follow the record's fields, such as record_draw_bar()'s. It
+	 * runs in that command, where the set does not, so it has only the record. Escape any text from it.
+	 */
+	void (*explain)(const struct record *record, struct buffer *out);
 };
 
 /* ---- Loading: from `load` or a job ---- */
@@ -207,6 +220,12 @@ const struct cgroup_name *probe_cgroup_name(struct probe *probe, uint64_t cgroup
 
 /* ---- Records ---- */
 
+#define RECORD_SERIES_MAX 3
+
+/*
+ * The daemon keeps a record that is slow, or that failed and is not `routine`. It samples them by the fields
+ * that the set marks as FIELD_OUTCOME and FIELD_KIND.
+ */
 struct record {
 	uint64_t time_ns;	    /* when it ended */
 	const struct task_id *task; /* NULL when unknown */
@@ -215,6 +234,13 @@ struct record {
 	struct value subject;	    /* the text that REGEX matches */
 	struct value other_subject; /* a second form of it, if there is one */
 	const struct value *values; /* one for each of the set's fields */
+
+	bool routine; /* a failure that is not worth keeping, such as a 404 */
+	/* No event, but something that spans them, such as a transaction. It is kept if slow, and not traced.
+	 */
+	bool uncounted;
+	/* Histograms that have just observed `duration`. If the record is kept, it becomes their exemplar. */
+	struct series *series[RECORD_SERIES_MAX];
 };
 
 static inline uint64_t record_duration_ns(const struct record *record)
@@ -222,7 +248,10 @@ static inline uint64_t record_duration_ns(const struct record *record)
 	return record->duration.type == VALUE_NULL ? 0 : record->duration.number;
 }
 
-/* The cheap test before making a record. It gives the same answer as sonde_wants_record() in the kernel. */
+/*
+ * The cheap test before making a record. It never wants one that sonde_wants_record() did not in the kernel.
+ * In both, a routine failure counts as none.
+ */
 static inline bool probe_wants_record(const struct probe *probe, bool failed, uint64_t duration_ns)
 {
 	return RECORD_WISHED(probe->wish, failed, duration_ns);
@@ -233,3 +262,7 @@ bool probe_record_wanted(struct probe *probe, const struct record *record);
 
 /* Gives a record to each sink that wants it. So filtering in the kernel is only for speed. */
 void probe_offer(struct probe *probe, const struct record *record);
+
+/* From `list_running`. `time_ns` is when it began, `duration` its age, and `values` follow `running_fields`.
+ */
+void probe_offer_running(struct probe *probe, const struct record *record);

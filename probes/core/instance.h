@@ -103,7 +103,8 @@ struct probes {
 	struct slot sets[SETS_MAX], services[SERVICES_MAX];
 	const struct slot *names; /* the service that names cgroups */
 	struct rings *draining;
-	bool applying; /* `on_settled` is due */
+	struct sink *listing; /* during probes_list_running() */
+	bool applying;	      /* `on_settled` is due */
 	uint64_t capabilities;
 
 	char *scope; /* NULL for none */

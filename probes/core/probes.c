@@ -26,6 +26,22 @@ void probes_draw(struct probes *probes, struct buffer *out)
 			instance->probe.set->draw(&instance->probe, out);
 }
 
+int probes_ask(struct probes *probes, const char *name, char *question, struct buffer *reply)
+{
+	FOREACH_INSTANCE (instance, probes->sets) {
+		const struct probe_set *set = instance->probe.set;
+
+		if (instance->state != SET_RUNNING || strcmp(set->name, name) != 0)
+			continue;
+		if (set->answer)
+			return set->answer(&instance->probe, question, reply);
+		buffer_printf(reply, "the set %s takes no questions", name);
+		return -EOPNOTSUPP;
+	}
+	buffer_printf(reply, "the set %s is not running; see its status page, or `sonde doctor`", name);
+	return -ESRCH;
+}
+
 void probes_raise_privileges(struct probes *probes, bool raised)
 {
 	capabilities_use(raised ? CAPABILITIES_ALL : probes->capabilities);

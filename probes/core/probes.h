@@ -90,6 +90,12 @@ const char *probes_scope(const struct probes *probes);
 void probes_visit_names(struct probes *probes, void (*visit)(void *user, const struct cgroup_name *name),
 			void *user);
 
+/* Gives all that is in progress to the sink's `take`. */
+void probes_list_running(struct probes *probes, struct sink *sink);
+
+/* Calls the `answer` of the set with this name. If that cannot be done, `reply` says why. */
+int probes_ask(struct probes *probes, const char *name, char *question, struct buffer *reply);
+
 /* Has the sets that have a view of their own draw it. */
 void probes_draw(struct probes *probes, struct buffer *out);
 bool probes_have_view(const struct probes *probes);

@@ -11,7 +11,9 @@ static bool offer(struct probe *probe, const struct record *record, bool give)
 	for (size_t i = 0; i < SINKS_MAX && sinks[i]; i++) {
 		struct sink *sink = sinks[i];
 
-		if (sink->muted || !RECORD_WISHED(sink->wish, record->failed, record_duration_ns(record)) ||
+		if (sink->muted || (record->uncounted && !sink->keeps) ||
+		    !RECORD_WISHED(sink->wish, record->failed && !record->routine,
+				   record_duration_ns(record)) ||
 		    (sink->filter && !record_filter_passes(sink->filter, probe->set, record, name)))
 			continue;
 		wanted = true;
@@ -29,4 +31,21 @@ bool probe_record_wanted(struct probe *probe, const struct record *record)
 void probe_offer(struct probe *probe, const struct record *record)
 {
 	offer(probe, record, true);
+}
+
+void probe_offer_running(struct probe *probe, const struct record *record)
+{
+	struct sink *sink = instance_of(probe)->owner->listing;
+
+	sink->take(sink, probe->set, record,
+		   probe_cgroup_name(probe, record->task ? record->task->cgroup_id : 0));
+}
+
+void probes_list_running(struct probes *probes, struct sink *sink)
+{
+	probes->listing = sink;
+	FOREACH_INSTANCE (instance, probes->sets)
+		if (instance->state == SET_RUNNING && instance->probe.set->list_running)
+			instance->probe.set->list_running(&instance->probe);
+	probes->listing = NULL;
 }

@@ -12,6 +12,7 @@
 struct sink {
 	struct record_wish wish;	    /* constant */
 	const struct record_filter *filter; /* constant; NULL lets all through */
+	bool keeps;			    /* it takes uncounted records too */
 	bool muted;			    /* it takes nothing for now */
 
 	/* What it is given is valid only until it returns. */

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import tempfile
 import urllib.error
@@ -26,7 +27,8 @@ def overrides(sets, scope=None, settings=None):
     """The -o arguments that turn on only `sets` (None leaves that to the file), within `scope`."""
     chosen = {} if sets is None else {f"{name}.enabled": "yes" if name in sets else "no" for name in SETS}
     if scope is not None:
-        chosen["daemon.cgroup"] = os.fspath(scope)
+        # The default socket may be a real daemon's.
+        chosen |= {"daemon.cgroup": os.fspath(scope), "daemon.socket": ""}
     return [word for key, value in (chosen | (settings or {})).items() for word in ("-o", f"{key}={value}")]
 
 
@@ -112,7 +114,11 @@ class Daemon(_Process):
     """
 
     def __init__(self, sets, scope=None, settings=None, file="/dev/null", **options):
-        settings = {"daemon.listen": "127.0.0.1:0"} | (settings or {})
+        self._home = tempfile.TemporaryDirectory(prefix="sonde-")
+        Path(self._home.name).chmod(0o1777)
+        own = {"daemon.listen": "127.0.0.1:0", "daemon.socket": f"{self._home.name}/socket"}
+        settings = own | (settings or {})
+        self.socket = settings["daemon.socket"]
         settings = {key: value for key, value in settings.items() if value is not None}
         super().__init__(["run", "-c", file, *overrides(sets, scope, settings)], **options)
         self.wait_for_log(r"^ready: ")
@@ -144,6 +150,14 @@ class Daemon(_Process):
         status, _, body = self.get("/metrics")
         assert status == 200
         return Metrics(body.decode())
+
+    def ask(self, request):
+        """The whole reply to one request on the local socket."""
+        with socket.socket(socket.AF_UNIX) as client:
+            client.settimeout(TIMEOUT)
+            client.connect(str(self.socket))
+            client.sendall(request + b"\n")
+            return client.makefile("rb").read()
 
     def reload(self):
         """Returns whether the new settings were taken."""

@@ -70,7 +70,7 @@ def scrape(address):
 def test_a_clone_builds_runs_installs_and_works_once_it_is_deleted(cgroup, tmp_path):
     def check_counts(*argv):
         address = f"127.0.0.1:{free_port()}"
-        options = ["-o", f"daemon.cgroup={cgroup}", "-o", f"daemon.listen={address}"]
+        options = ["-o", f"daemon.cgroup={cgroup}", "-o", f"daemon.listen={address}", "-o", "daemon.socket="]
         with foreground([*argv, *options], tmp_path / "log", "^ready: ", cwd="/", env=environment):
             cgroup.run(["cat", *["/dev/null/x"] * 12], check=False, stderr=subprocess.DEVNULL)
             metrics = scrape(address)
@@ -120,6 +120,7 @@ def test_demo_feeds_every_dashboard_query_and_cleans_up(tmp_path):
         pytest.skip("needs root")
     address, log = f"127.0.0.1:{free_port()}", tmp_path / "log"
     argv = [ROOT / "packaging/quickstart", "--demo", "-c", "/dev/null", "-o", f"daemon.listen={address}"]
+    argv += ["-o", "daemon.socket="]
     with foreground(
         argv, log, f"http://{address}/metrics, status", env=os.environ | {"SONDE_BUILD": str(BUILD)}
     ) as demo:

@@ -94,7 +94,7 @@ def test_bad_usage_gives_2(arguments):
 
 
 def test_what_cannot_be_done_gives_1(cgroup):
-    scoped = ["-c", "/dev/null", "-o", f"daemon.cgroup={cgroup}"]
+    scoped = ["-c", "/dev/null", "-o", f"daemon.cgroup={cgroup}", "-o", "daemon.socket="]
     for command in (["run", "-o", "daemon.listen=127.0.0.1:0"], ["doctor"], ["trace", "opens"]):
         assert run(*command, *scoped, prefix=POWERLESS).returncode == 1, command
     with socket.create_server(("127.0.0.1", 0)) as taken:

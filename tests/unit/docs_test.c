@@ -55,6 +55,7 @@ TEST(each_set_has_a_page_with_all_its_names)
 		for (const struct metric_spec *metric = set->metrics; metric->name; metric++)
 			expect(set->name, "", metric->name);
 		expect_fields(set->name, set->fields);
+		expect_fields(set->name, set->running_fields);
 	}
 }
 

@@ -58,10 +58,22 @@ TEST(wide_columns_come_before_the_last_one)
 						 "   502 peer=a:1 seconds=1.50ms; peer=b{ cache=HIT /a\\n\n");
 }
 
+TEST(a_bar_has_a_stretch_for_each_part)
+{
+	const struct time_part parts[] = { { "cpu", 250000000 }, { "queue", 0 }, { "\033", 750000000 } };
+	_cleanup_buffer_ struct buffer out = { 0 };
+
+	record_draw_bar(&out, parts, ELEMENTSOF(parts));
+	assert_string_equal(buffer_string(&out),
+			    "cpu                  250ms  25% |##########                              |\n"
+			    "\\x1b                 750ms  75% |          ##############################|\n");
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(json_nests),
+		cmocka_unit_test(a_bar_has_a_stretch_for_each_part),
 		cmocka_unit_test(wide_columns_come_before_the_last_one),
 	};
 
