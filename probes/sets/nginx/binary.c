@@ -277,7 +277,7 @@ void nginx_binary_detach(struct nginx_binary *binary, struct probe *probe)
 
 void nginx_binary_free(struct nginx_binary *binary)
 {
-	close(binary->reference);
+	closep(&binary->reference);
 	buffer_free(&binary->detail);
 	free(binary);
 }

@@ -324,8 +324,11 @@ static void release(struct nginx_search *search, struct probe *probe,
 		LL_PREPEND(over, binary);
 	}
 	uprobe_finish_removals(&removals);
-	LL_FOREACH (over, binary)
+	LL_FOREACH (over, binary) {
 		nginx_binary_detach(binary, probe);
+		/* Not on the main thread: the last reference to a mount waits for it to be written out. */
+		closep(&binary->reference);
+	}
 	LL_CONCAT(search->released, over);
 }
 
