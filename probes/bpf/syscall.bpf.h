@@ -18,7 +18,7 @@
 #define X32_SYSCALL_BIT 0x40000000
 #define TS_COMPAT 0x0002
 
-static __always_inline __u32 syscall_number(const struct pt_regs *regs)
+static __always_inline __u32 syscall_number_asked(const struct pt_regs *regs)
 {
 	return regs->orig_ax & ~X32_SYSCALL_BIT;
 }
@@ -60,7 +60,7 @@ static __always_inline __u64 syscall_argument(const struct pt_regs *regs, __u32 
 
 #define PSR_MODE32_BIT 0x10
 
-static __always_inline __u32 syscall_number(const struct pt_regs *regs)
+static __always_inline __u32 syscall_number_asked(const struct pt_regs *regs)
 {
 	return regs->syscallno;
 }
@@ -82,6 +82,15 @@ static __always_inline __u64 syscall_argument(const struct pt_regs *regs, __u32 
 }
 
 #endif
+
+/*
+ * A program may ask for any number, but only real ones reach a SYSCALL_PROGRAM. The verifier must know that:
+ * a switch on a number that may be negative makes that of Linux 6.18 log a kernel warning.
+ */
+static __always_inline __u32 syscall_number(const struct pt_regs *regs)
+{
+	return syscall_number_asked(regs) % SYSCALL_COMPAT;
+}
 
 /* An enum syscall_key. */
 static __always_inline __u32 syscall_key(const struct pt_regs *regs)

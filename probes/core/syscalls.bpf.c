@@ -20,7 +20,7 @@ struct {
 SEC("tp_btf/sys_exit")
 int BPF_PROG(sonde_sys_exit, struct pt_regs *regs)
 {
-	__u64 number = syscall_number(regs);
+	__u64 number = syscall_number_asked(regs);
 
 	barrier_var(number);
 	if (number < SYSCALL_COMPAT && wanted[number])
