@@ -66,7 +66,7 @@ struct sonde_config {
 	__u32 pid_namespace; /* the inode number of sonde's; 0 for the initial one */
 	__u32 ring_cpus;     /* CPUs that share a ring; 0 if there is only one ring */
 	__u32 ring_shift;    /* log2 of a ring's size */
-	__u32 reserved;
+	__u32 never;	     /* always 0, which the verifier knows and the compiler does not */
 };
 
 /* The far end of a socket. */

@@ -53,6 +53,17 @@ static __always_inline bool sonde_in_scope(void)
 	return !sonde.scoped || bpf_current_task_under_cgroup(&sonde_scope, 0) == 1;
 }
 
+/*
+ * Every uprobe program starts with this. From Linux 6.13 the kernel moves a program's stack to an area of its
+ * CPU. But a uprobe program can be preempted, and a second task that runs it then overwrites the first one's
+ * variables and pointers. A program with a tail call keeps the task's stack, even if the call is dead code.
+ */
+static __always_inline void sonde_keep_task_stack(void *ctx)
+{
+	if (sonde.never)
+		bpf_tail_call(ctx, ctx, 0);
+}
+
 /* ---- Who ---- */
 
 #define PID_NAMESPACE_DEPTH_MAX 8

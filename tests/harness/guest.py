@@ -54,7 +54,12 @@ KERNELS = {
 }
 # This one needs a cross build: see tests/builds. Its pages are 16 KiB.
 ARM64 = "6.12-arm64"
-ALL_KERNELS = KERNELS | {ARM64: Kernel("trixie", "linux-image-arm64-16k", architecture="arm64")}
+# CI has no time for this one. It gives BPF programs stacks of their CPU's, which the others do not.
+RECENT = "6.18"
+ALL_KERNELS = KERNELS | {
+    RECENT: Kernel("trixie-backports", "linux-image-6.18.15+deb13-amd64", 2, "preempt=full"),
+    ARM64: Kernel("trixie", "linux-image-arm64-16k", architecture="arm64"),
+}
 
 # For each architecture: the emulator, and the name of its serial port.
 MACHINES = {

@@ -1,8 +1,11 @@
 """The BPF programs, maps and files that a process holds."""
 
 import contextlib
+import ctypes
 import json
+import os
 import re
+import struct
 import subprocess
 from pathlib import Path
 
@@ -16,6 +19,26 @@ def held(pid, kind):
             if f"{kind}_type" in details and f"{kind}_id" in details:
                 found[int(details[f"{kind}_id"])] = details
     return found
+
+
+def machine_code(number):
+    """The name of the program with this id, and what the kernel compiled it to."""
+    libbpf, code = ctypes.CDLL("libbpf.so.1"), ctypes.create_string_buffer(1 << 20)
+    # The start of struct bpf_prog_info, up to the end of the name.
+    info = ctypes.create_string_buffer(struct.pack("16xI4xQ48x", len(code), ctypes.addressof(code)), 80)
+    fd = libbpf.bpf_prog_get_fd_by_id(number)
+    assert libbpf.bpf_obj_get_info_by_fd(fd, info, ctypes.byref(ctypes.c_uint32(len(info)))) == 0
+    os.close(fd)
+    size, name = struct.unpack("16xI44x16s", info)
+    return name.rstrip(b"\0").decode(), code[:size]
+
+
+def uprobes_with_a_shared_stack(pid):
+    """The names of its uprobe programs whose x86-64 code starts by finding a stack in the CPU's own area."""
+    programs = [machine_code(n) for n, details in held(pid, "prog").items() if details["prog_type"] == "2"]
+    assert programs and all(code for _, code in programs)
+    # movabs r9, ADDRESS; add r9, gs:OFFSET
+    return {name for name, code in programs if re.search(rb"(?s)\x49\xb9.{8}\x65\x4c\x03", code)}
 
 
 def open_files(pid):

@@ -54,7 +54,9 @@ def test_every_set_has_a_check():
     assert {f"check_{name}" for name in SETS} <= {check.stem for check in CHECKS}
 
 
-@pytest.mark.parametrize("name", ["systemd", *reversed(guest.KERNELS)])
+@pytest.mark.parametrize(
+    "name", ["systemd", *reversed(guest.KERNELS), pytest.param(guest.RECENT, marks=pytest.mark.long)]
+)
 def test_guest(name, outcomes):
     outcome = outcomes[name].result()
     print(outcome)

@@ -90,6 +90,7 @@ int BPF_KPROBE(nginx_start, const void *request)
 	struct nginx_request_key key = key_of(request);
 	struct seat *seat = seat_for(key.process);
 
+	sonde_keep_task_stack(ctx);
 	if (!handled_by_newer_copy() && seat && sonde_in_scope())
 		remember(seat, &key, &(struct nginx_in_flight){ .start_ns = bpf_ktime_get_ns() });
 	return 0;
@@ -111,6 +112,7 @@ int BPF_KPROBE(nginx_special, const struct request_head *request)
 	struct nginx_request_key key = key_of(request);
 	struct seat *seat = seat_for(key.process);
 
+	sonde_keep_task_stack(ctx);
 	if (handled_by_newer_copy() || !seat || !sonde_in_scope())
 		return 0;
 
@@ -366,6 +368,7 @@ int BPF_KPROBE(nginx_end, const void *request, __s64 rc)
 		.process = key.process,
 	};
 
+	sonde_keep_task_stack(ctx);
 	if (handled_by_newer_copy())
 		return 0;
 	/* Before the scope: a worker can be moved out of it in mid-request. */

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 
-from harness import nginx
+from harness import kernel, nginx
 from harness.nginx import DURATION, Nginx, assert_matches_log, counted, wait_for_targets
 from harness.sonde import Daemon, Trace
 from harness.util import wait_until
@@ -28,6 +28,7 @@ def test_containers_of_one_image_equal_their_logs(cgroup, open_path):
         second.get("/sleep/200", *nginx.PATHS)
         metrics = assert_matches_log(sonde, first, second)
         assert counted(metrics, container_id=second.container.id) == second.counts()
+        assert not kernel.uprobes_with_a_shared_stack(sonde.pid)
         assert metrics.total(f"{DURATION}_sum", location="/sleep") >= max(
             0.2, second.log()[0].seconds - 0.0011
         )
