@@ -150,8 +150,8 @@ def test_digests_keep_their_counts_as_their_settings_change(cgroup, ini):
         run(light, heavy)
         change(sonde, ini, "[mysql]\nmax_digests = 1\n")
         assert run(light, heavy) == {"SELECT SLEEP(?) AS heavy": 2, "__overflow__": 1}
-        assert "SLEEP" not in change(sonde, ini, "[mysql]\nstatement_label_bytes = 8\n").text
-        assert run(heavy, light) == {"SELECT S": 3, "SELECT ?": 1, "__overflow__": 1}
+        assert "SLEEP" not in change(sonde, ini, "[mysql]\nstatement_label_bytes = 16\n").text
+        assert run(heavy, light) == {"SELE ... heavy": 3, "SELE ... light": 1, "__overflow__": 1}
         change(sonde, ini, "[mysql]\nstatement_buckets = 3s\n")
         assert run(heavy) == {"SELECT SLEEP(?) AS heavy": 1, "__overflow__": 0}
         metrics = sonde.metrics()
