@@ -150,17 +150,22 @@ void text_put_json(struct buffer *out, const char *text, size_t size)
 	buffer_putc(out, '"');
 }
 
+void text_put_markup(struct buffer *out, const char *text, size_t size)
+{
+	for (size_t i = 0; i < size; i++) {
+		if (strchr("<>&\"'", text[i]))
+			buffer_printf(out, "&#%d;", text[i]);
+		else
+			buffer_putc(out, text[i]);
+	}
+}
+
 void text_put_html(struct buffer *out, const char *text, size_t size)
 {
 	_cleanup_buffer_ struct buffer escaped = { 0 };
 
 	text_put_escaped(&escaped, text, size);
-	for (size_t i = 0; i < escaped.size; i++) {
-		if (strchr("<>&\"'", escaped.data[i]))
-			buffer_printf(out, "&#%d;", escaped.data[i]);
-		else
-			buffer_putc(out, escaped.data[i]);
-	}
+	text_put_markup(out, escaped.data, escaped.size);
 }
 
 static void put_scaled(struct buffer *out, double value, double step, const char *const *units)

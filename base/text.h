@@ -23,6 +23,8 @@ void text_put_json(struct buffer *out, const char *text, size_t size);
 
 /* As text_put_escaped(), then safe as HTML text or a quoted attribute. */
 void text_put_html(struct buffer *out, const char *text, size_t size);
+/* Only the second step, for text that has had the first. */
+void text_put_markup(struct buffer *out, const char *text, size_t size);
 
 /* "250us", "1.20ms", "3.05s": three digits, for people. */
 void text_put_duration(struct buffer *out, uint64_t ns);

@@ -6,6 +6,18 @@
 
 #include "daemon/commands.h"
 
+int arguments_fault(const char *format, ...)
+{
+	_cleanup_buffer_ struct buffer message = { 0 };
+	va_list arguments;
+
+	va_start(arguments, format);
+	buffer_vprintf(&message, format, arguments);
+	va_end(arguments);
+	log_error("%s", buffer_string(&message));
+	return EXIT_USAGE;
+}
+
 int arguments_refuse(int result, char **argv, const char *hint)
 {
 	char letter[] = { '-', (char)optopt, '\0' };

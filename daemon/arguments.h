@@ -14,5 +14,8 @@
 int arguments_load(int argc, char **argv, const char *description, struct settings_sources *sources,
 		   struct settings *settings);
 
+/* Logs what is wrong with the command line. Returns EXIT_USAGE. */
+int arguments_fault(const char *format, ...) _printf_(1, 2);
+
 /* For the ':' and '?' of getopt_long(), whose option string must start with ':'. Returns EXIT_USAGE. */
 int arguments_refuse(int result, char **argv, const char *hint);

@@ -14,3 +14,4 @@ int command_run(int argc, char **argv);
 int command_check(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 int command_trace(int argc, char **argv);
+int command_events(int argc, char **argv);

@@ -17,6 +17,7 @@ static const struct command {
 	{ "check", command_check, "validate the settings and print them" },
 	{ "doctor", command_doctor, "say whether each probe set can run here, and what it finds" },
 	{ "trace", command_trace, "print events live" },
+	{ "events", command_events, "print the daemon's records of what was slow or failed" },
 };
 
 static void print_usage(FILE *out)
@@ -43,7 +44,7 @@ static int run_command(int argc, char **argv)
 	if (suggestion.best)
 		log_error("unknown command \"%s\"; did you mean \"%s\"?", argv[0], suggestion.best);
 	else
-		log_error("unknown command \"%s\"; the commands are run, check, doctor and trace", argv[0]);
+		log_error("unknown command \"%s\"; the commands are run, check, doctor, trace and events", argv[0]);
 	return EXIT_USAGE;
 }
 

@@ -1,6 +1,7 @@
 #include "daemon/requests.h"
 
 #include <errno.h>
+#include <stdlib.h>
 
 static const char *take_word(char **text)
 {
@@ -26,12 +27,39 @@ static int answer_for_set(struct server *server, char *arguments, struct buffer 
 	return probes_ask(server->probes, name, arguments, reply);
 }
 
+/* "events AFTER_ID SINCE UNTIL LATEST", as in a struct kept_query. */
+static int answer_events(struct server *server, char *arguments, struct buffer *reply)
+{
+	uint64_t numbers[4];
+
+	for (size_t i = 0; i < ELEMENTSOF(numbers); i++)
+		numbers[i] = strtoull(take_word(&arguments), NULL, 10);
+	keeper_put_page(server->keeper, &(struct kept_query){ numbers[0], numbers[1], numbers[2], numbers[3] }, reply);
+	return 0;
+}
+
+/* "event ID" */
+static int answer_event(struct server *server, char *arguments, struct buffer *reply)
+{
+	keeper_put_one(server->keeper, strtoull(arguments, NULL, 10), reply);
+	return 0;
+}
+
+static int answer_running(struct server *server, char *arguments _unused_, struct buffer *reply)
+{
+	keeper_put_running(server->keeper, server->probes, reply);
+	return 0;
+}
+
 static const struct {
 	const char *name;
 	request_answer *answer;
 } requests[] = {
 	{ "version", answer_version },
 	{ "set", answer_for_set },
+	{ "events", answer_events },
+	{ "event", answer_event },
+	{ "running", answer_running },
 };
 
 int requests_answer(void *user, char *request, struct buffer *reply)

@@ -3,10 +3,18 @@
 #include "base/clock.h"
 #include "probes/sets/list.h"
 
+#define NAME_CELLS 18
+
 static const struct field json_fields[] = {
 	{ "time" },	 { "set" },  { "pid" },		 { "tid" },	{ "uid" },	 { "comm" },
 	{ "thread" },	 { "unit" }, { "container_id" }, { "pod_uid" }, { "container" }, { "pod" },
 	{ "namespace" }, { 0 },
+};
+static const struct field kept_fields[] = {
+	{ "id" }, { "similar" }, { "mixed", .optional = true }, { 0 },
+};
+static const struct field kept_columns[] = {
+	{ NULL, "TIME", -23 }, { NULL, "ID", -18 }, { NULL, "SIMILAR", 7 }, { 0 },
 };
 static const struct field time_column[] = { { NULL, "TIME", -15 }, { 0 } };
 static const struct field set_column[] = { { NULL, "SET", -5 }, { 0 } };
@@ -37,7 +45,9 @@ void rows_put_header(const struct row_style *style, struct buffer *out)
 {
 	if (style->json)
 		return;
-	if (style->time)
+	if (style->kept)
+		record_put_headings(out, kept_columns, false);
+	else if (style->time)
 		record_put_headings(out, time_column, false);
 	if (!style->fields)
 		record_put_headings(out, set_column, false);
@@ -73,12 +83,24 @@ static struct value id_value(uint32_t id)
 	return id ? UINT_VALUE(id) : NULL_VALUE;
 }
 
+static struct value container_value(const struct cgroup_name *name)
+{
+	return text_value(*name->container ? name->container : name->container_id);
+}
+
 static struct value name_value(const char name[static COMM_SIZE])
 {
 	return *name ? BYTES_VALUE(name, strnlen(name, COMM_SIZE)) : NULL_VALUE;
 }
 
-static void put_json(struct row_style *style, const struct row *row, struct buffer *out)
+static void visit_fields(const struct field *fields, const struct value *values, row_visitor *visit, void *user)
+{
+	for (; !ends_fields(fields); fields++, values++)
+		if (fields->name)
+			visit(user, fields, values);
+}
+
+static void visit_row(struct row_style *style, const struct row *row, row_visitor *visit, void *user)
 {
 	const struct task_id *task = row->record->task ?: &nobody;
 	char time[64];
@@ -98,21 +120,101 @@ static void put_json(struct row_style *style, const struct row *row, struct buff
 		text_value(row->name->namespace),
 	};
 
+	if (row->id)
+		visit_fields(kept_fields, (struct value[]){ text_value(row->id), UINT_VALUE(row->similar), row->mixed ? BOOL_VALUE(true) : NULL_VALUE }, visit, user);
+	visit_fields(json_fields, values, visit, user);
+	visit_fields(row->fields, row->record->values, visit, user);
+}
+
+void rows_visit(const struct row *row, row_visitor *visit, void *user)
+{
+	visit_row(&(struct row_style){ .json = true, .second = -1 }, row, visit, user);
+}
+
+static void put_member(void *out, const struct field *field, const struct value *value)
+{
+	record_put_json_member(out, field, value);
+}
+
+static void put_json(struct row_style *style, const struct row *row, struct buffer *out)
+{
 	buffer_putc(out, '{');
-	record_put_json(out, json_fields, values);
-	record_put_json(out, row->fields, row->record->values);
+	visit_row(style, row, put_member, out);
 	buffer_putc(out, '}');
+}
+
+void rows_put_time(struct buffer *out, uint64_t wall_ns)
+{
+	time_t second = (time_t)(wall_ns / NS_PER_S);
+	struct tm parts;
+	char text[32];
+
+	strftime(text, sizeof(text), "%Y-%m-%dT%H:%M:%S", localtime_r(&second, &parts));
+	buffer_printf(out, "%s.%03ju", text, (uintmax_t)(wall_ns % NS_PER_S / NS_PER_MS));
+}
+
+static void put_kept_columns(const struct row *row, struct buffer *out)
+{
+	_cleanup_buffer_ struct buffer time = { 0 }, similar = { 0 };
+
+	rows_put_time(&time, row->wall_ns);
+	buffer_printf(&similar, "%s%ju", row->mixed ? "~" : "", (uintmax_t)row->similar);
+	record_put_columns(out, kept_columns, (struct value[]){ text_value(buffer_string(&time)), text_value(row->id), text_value(buffer_string(&similar)) }, false);
+}
+
+void rows_put_summary(const struct row *row, struct buffer *out)
+{
+	static const struct field fields[] = {
+		{ NULL, "COMM", 1 }, { NULL, "UNIT", 1 }, { NULL, "CONTAINER", 1 }, { NULL, "SIMILAR", 1 }, { 0 },
+	};
+	const struct value values[] = {
+		name_value((row->record->task ?: &nobody)->comm),
+		text_value(row->name->unit),
+		container_value(row->name),
+		row->similar ? UINT_VALUE(row->similar) : NULL_VALUE,
+	};
+
+	buffer_printf(out, "%s:", row->set->name);
+	record_put_pairs(out, fields, values, false);
+	record_put_pairs(out, row->fields, row->record->values, false);
+}
+
+static void put_field_in_full(void *out, const struct field *field, const struct value *value)
+{
+	bool listed = value->type == VALUE_LIST && value->size;
+	const char *unit = strstr(field->name, "_seconds");
+	int length = unit ? (int)(unit - field->name) : (int)strlen(field->name);
+
+	for (size_t i = 0; value->type != VALUE_NULL && i < (listed ? value->size : 1); i++) {
+		buffer_printf(out, "%-*.*s ", NAME_CELLS, i ? 0 : length, field->name);
+		record_put_value(out, field, listed ? &value->items[i] : value);
+		buffer_putc(out, '\n');
+	}
+}
+
+void rows_put_in_full(const struct row *row, struct buffer *out)
+{
+	_cleanup_buffer_ struct buffer explained = { 0 };
+
+	rows_visit(row, put_field_in_full, out);
+	if (row->set->explain && row->fields == row->set->fields)
+		row->set->explain(row->record, &explained);
+	if (!explained.size)
+		record_draw_bar(&explained, &(struct time_part){ "duration", record_duration_ns(row->record) }, 1);
+	if (explained.size)
+		buffer_printf(out, "\n%s", buffer_string(&explained));
 }
 
 static void put_columns(struct row_style *style, const struct row *row, struct buffer *out)
 {
 	const struct task_id *task = row->record->task ?: &nobody;
 	const struct value who[] = { id_value(task->pid), name_value(task->comm), text_value(row->name->unit),
-				     text_value(*row->name->container ? row->name->container
-								      : row->name->container_id) };
+				     container_value(row->name) };
 	char time[64];
 
-	if (style->time)
+	if (style->kept)
+		put_kept_columns(row, out);
+	else if (style->time)
 		record_put_columns(out, time_column,
 				   (struct value[]){ format_time(style, row->wall_ns, time) }, false);
 	if (!style->fields)

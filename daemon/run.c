@@ -23,6 +23,7 @@ static void daemon_clear(struct daemon *daemon)
 {
 	server_stop(&daemon->server);
 	probes_free(daemon->server.probes);
+	keeper_free(daemon->server.keeper);
 	metrics_free(daemon->server.metrics);
 	sd_event_source_disable_unref(daemon->expiry);
 	sd_event_unref(daemon->server.loop);
@@ -36,12 +37,14 @@ static int on_expiry(sd_event_source *timer, uint64_t usec _unused_, void *user)
 	return loop_repeat(timer, daemon->expiry_ns);
 }
 
-static void configure_metrics(struct daemon *daemon, const struct settings *settings)
+static void configure_stores(struct daemon *daemon, const struct settings *settings)
 {
 	uint64_t ttl_ns = settings->series_ttl_ns ? settings->series_ttl_ns : UINT64_MAX;
 
 	metrics_configure(daemon->server.metrics, settings->max_series, settings->series_ttl_ns);
 	daemon->server.created_lines = settings->created_lines;
+	keeper_configure(daemon->server.keeper, settings);
+	server_configure_events(&daemon->server, settings);
 	/* Each pass visits every series, so make no more of them than the time to live calls for. */
 	daemon->expiry_ns = MAX(MIN(ttl_ns / 8, 15 * NS_PER_S), 100 * NS_PER_MS);
 	loop_repeat(daemon->expiry, daemon->expiry_ns);
@@ -61,7 +64,9 @@ static int apply_new_settings(struct daemon *daemon, struct buffer *error)
 		return r;
 	server_configure_socket(&daemon->server, settings.socket);
 	probes_collect(daemon->server.probes);
-	configure_metrics(daemon, &settings);
+	configure_stores(daemon, &settings);
+	/* A drain is what tells the kernel of a new `slower`. */
+	probes_collect(daemon->server.probes);
 	r = probes_apply(daemon->server.probes, &settings.probes);
 	if (r < 0)
 		buffer_printf(error, "cannot use the cgroup %s: %s", settings.probes.cgroup, strerror(-r));
@@ -142,7 +147,8 @@ static int prepare(struct daemon *daemon)
 	if (r < 0)
 		return r;
 	server->metrics = metrics_new();
-	r = server->metrics ? process_metrics_init(&server->process, server->metrics) : -ENOMEM;
+	server->keeper = server->metrics ? keeper_new(server->metrics) : NULL;
+	r = server->keeper ? process_metrics_init(&server->process, server->metrics) : -ENOMEM;
 	if (r >= 0)
 		r = sd_event_add_signal(server->loop, NULL, SIGHUP, on_hangup, daemon);
 	if (r >= 0)
@@ -157,7 +163,7 @@ int daemon_run(int argc, char **argv, struct sink *sink)
 	_cleanup_(settings_clear) struct settings settings = { 0 };
 	_cleanup_(daemon_clear) struct daemon daemon = { .changing = true };
 	_cleanup_buffer_ struct buffer error = { 0 };
-	struct probes_options options = { .sinks = { sink }, .on_settled = on_settled, .user = &daemon };
+	struct probes_options options = { .sinks = { NULL, sink }, .on_settled = on_settled, .user = &daemon };
 	int status =
 		arguments_load(argc, argv, "Runs the daemon in the foreground. SIGHUP reloads the settings.",
 			       &daemon.sources, &settings);
@@ -166,16 +172,20 @@ int daemon_run(int argc, char **argv, struct sink *sink)
 		return status;
 	if (prepare(&daemon) < 0)
 		return EXIT_FAILURE;
-	configure_metrics(&daemon, &settings);
+	configure_stores(&daemon, &settings);
 	if (server_configure(&daemon.server, &settings, &error) < 0) {
 		log_error("%s", buffer_string(&error));
 		return EXIT_FAILURE;
 	}
 	server_configure_socket(&daemon.server, settings.socket);
+	options.sinks[0] = &daemon.server.keeper->sink;
 	options.loop = daemon.server.loop;
 	options.metrics = daemon.server.metrics;
 	status = loop_run(&daemon.server.probes, &options, &settings.probes);
 	sd_notify(false, "STOPPING=1");
+	/* The journal is to get the last minute whole. */
+	if (daemon.server.probes)
+		probes_collect(daemon.server.probes);
 	return status;
 }
 

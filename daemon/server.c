@@ -5,6 +5,7 @@
 
 #include "base/address.h"
 #include "base/cleanup.h"
+#include "daemon/events_page.h"
 #include "daemon/requests.h"
 #include "daemon/status_page.h"
 #include "exporters/encode.h"
@@ -34,6 +35,7 @@ static void serve_metrics(struct server *server, const char *accept, struct http
 
 	probes_collect(server->probes);
 	process_metrics_update(&server->process);
+	keeper_export(server->keeper);
 	if (exposition == EXPOSITION_PROTOBUF)
 		response->stream = encode_protobuf(server->metrics);
 	else if (exposition == EXPOSITION_OPENMETRICS)
@@ -70,9 +72,14 @@ static void on_request(void *user, const struct http_request *request, struct ht
 		answer(response, 401, "A user name and password are needed.\n");
 	} else if (strcmp(request->path, "/metrics") == 0) {
 		serve_metrics(server, request->accept, response);
+	} else if (strcmp(request->path, "/events") == 0 && !server->serves_events) {
+		answer(response, 404, "Kept records are not served here. Use `sonde events`, or set http = yes in [events].\n");
+	} else if (strcmp(request->path, "/events") == 0) {
+		probes_collect(server->probes);
+		events_page_serve(server->keeper, request, response);
 	} else if (strcmp(request->path, "/") == 0) {
 		probes_collect(server->probes);
-		status_page_write(server->probes, &response->body);
+		status_page_write(server->probes, server->keeper, server->serves_events, &response->body);
 		response->status = 200;
 		response->content_type = "text/html; charset=utf-8";
 	} else {
@@ -172,6 +179,13 @@ void server_configure_socket(struct server *server, const char *path)
 			r == -EADDRINUSE ? "another program does"
 			: r == -EEXIST	 ? "it is there, and is no socket"
 					 : strerror(-r));
+}
+
+void server_configure_events(struct server *server, const struct settings *settings)
+{
+	server->serves_events = settings->events_http;
+	if (settings->events_http && !*settings->basic_auth_file)
+		log_warning("http = yes in [events], with no login: whoever can reach the port can read paths, URIs and client addresses; set basic_auth_file in [daemon]");
 }
 
 void server_stop(struct server *server)

@@ -4,6 +4,7 @@
 
 #include "base/address.h"
 #include "base/cleanup.h"
+#include "base/clock.h"
 #include "config/ini_file.h"
 #include "exporters/local_socket.h"
 
@@ -54,6 +55,20 @@ static const struct setting metrics_table[] = {
 	{ 0 },
 };
 
+static const struct setting events_table[] = {
+	{ "keep", SETTING_DURATION, offsetof(struct settings, probes.keep.keep_ns), "24h",
+	  "How long records of what was slow or failed are kept; 0 keeps nothing.", .max = NS_PER_S * 86400 * 31 },
+	{ "memory", SETTING_SIZE, offsetof(struct settings, probes.keep.memory), "8M", "The memory for them.",
+	  .min = 1 << 20, .max = 1 << 29 },
+	{ "slower", SETTING_DURATION, offsetof(struct settings, probes.keep.slower_ns), "100ms",
+	  "What takes at least this long is slow.", .min = NS_PER_US },
+	{ "journal", SETTING_BOOL, offsetof(struct settings, events_journal), "no",
+	  "Whether kept records also go to the journal." },
+	{ "http", SETTING_BOOL, offsetof(struct settings, events_http), "no",
+	  "Whether kept records are also at /events and on the status page." },
+	{ 0 },
+};
+
 int settings_sources_add(struct settings_sources *sources, int option, const char *value)
 {
 	if (option == 'c' && sources->file && !sources->file_optional) {
@@ -89,15 +104,14 @@ static int set_defaults(struct settings *settings)
 						       settings->probes.services[i]->own };
 	}
 	*section++ = (struct section){ "metrics", metrics_table, settings };
+	*section++ = (struct section){ "events", events_table, settings };
 	for (size_t i = 0; i < probe_set_count; i++, section += SECTIONS_PER_SET) {
 		settings->probes.sets[i] = set_settings_new(probe_sets[i]);
 		if (!settings->probes.sets[i])
 			return -ENOMEM;
 		set_settings_list(settings->probes.sets[i], section);
 	}
-	return settings_set_defaults(daemon_table, settings) < 0
-		       ? -ENOMEM
-		       : settings_set_defaults(metrics_table, settings);
+	return settings_set_defaults(daemon_table, settings) ?: settings_set_defaults(metrics_table, settings) ?: settings_set_defaults(events_table, settings);
 }
 
 static int read_files(struct settings *settings, const struct settings_sources *sources, struct buffer *error)

@@ -13,8 +13,9 @@ struct settings {
 	uint64_t max_series;
 	uint64_t series_ttl_ns;
 	bool created_lines;
+	bool events_journal, events_http;
 	struct probes_settings probes;
-	struct section sections[2 + SERVICES_MAX + SETS_MAX * SECTIONS_PER_SET + 1];
+	struct section sections[3 + SERVICES_MAX + SETS_MAX * SECTIONS_PER_SET + 1];
 };
 
 /* Later ones win: the defaults, the file, the drop-ins beside it, the overrides. */

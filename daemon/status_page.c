@@ -8,6 +8,8 @@
 #include "exporters/store.h"
 #include "probes/sets/list.h"
 
+#define LATEST_RECORDS 20
+
 DEFINE_CLEANUP(struct histogram *, histogram_free)
 
 static const char head[] =
@@ -135,7 +137,45 @@ static void put_set(struct buffer *out, const struct probe_set *set, const struc
 	buffer_puts(out, "</section>\n");
 }
 
-void status_page_write(const struct probes *probes, struct buffer *out)
+static void put_record(void *user, const struct kept_record *record)
+{
+	_cleanup_buffer_ struct buffer line = { 0 };
+	struct buffer *out = user;
+
+	rows_put_time(&line, record->row.wall_ns);
+	buffer_printf(out, "<tr><td class=\"fit\"><a href=\"events?id=%s\">%s</a><td%s>", record->id, buffer_string(&line),
+		      record->record.failed ? " class=\"bad\"" : "");
+	line.size = 0;
+	rows_put_summary(&record->row, &line);
+	text_put_markup(out, line.data, line.size);
+	buffer_putc(out, '\n');
+}
+
+static void put_kept(struct buffer *out, struct keeper *keeper, bool with_records)
+{
+	const struct kept_usage *usage = kept_store_usage(keeper->store);
+	uint64_t records = 0, events = 0;
+
+	for (size_t i = 0; i < probe_set_count; i++) {
+		records += usage->sources[i].records;
+		events += usage->sources[i].held;
+	}
+	buffer_printf(out, "<section><h2>Kept records <small>what was slow or failed</small></h2>\n"
+		      "<p><b>%ju</b> records stand for <b>%ju</b> slow or failed events, in ", (uintmax_t)records, (uintmax_t)events);
+	text_put_size(out, usage->bytes);
+	if (!keeper->settings.keep_ns) {
+		buffer_puts(out, ". None are kept, since keep in [events] is 0.</p>\n");
+	} else if (with_records) {
+		buffer_puts(out, ". These are the latest; see <a href=\"events\">all of them</a>.</p>\n<table>\n");
+		keeper_visit_latest(keeper, LATEST_RECORDS, put_record, out);
+		buffer_puts(out, "</table>\n");
+	} else {
+		buffer_puts(out, ". <code>sudo sonde events</code> shows them.</p>\n");
+	}
+	buffer_puts(out, "</section>\n");
+}
+
+void status_page_write(const struct probes *probes, struct keeper *keeper, bool with_records, struct buffer *out)
 {
 	char host[256] = "";
 
@@ -155,5 +195,6 @@ void status_page_write(const struct probes *probes, struct buffer *out)
 		probes_status(probes, i, &status);
 		put_set(out, probe_sets[i], &status);
 	}
+	put_kept(out, keeper, with_records);
 	buffer_puts(out, "</body></html>\n");
 }

@@ -1,6 +1,6 @@
 /* The page at /: each set's state, targets, rates and latencies, with no script and no outside assets. */
 #pragma once
 
-#include "probes/core/probes.h"
+#include "daemon/keeper.h"
 
-void status_page_write(const struct probes *probes, struct buffer *out);
+void status_page_write(const struct probes *probes, struct keeper *keeper, bool with_records, struct buffer *out);

@@ -234,7 +234,7 @@ int command_trace(int argc, char **argv)
 		.on_drained = flush,
 		.user = &trace,
 	};
-	int status = trace_arguments_parse(&trace.arguments, argc, argv);
+	int status = trace_arguments_parse(&trace.arguments, argc, argv, NULL);
 
 	if (status != CARRY_ON)
 		return status;

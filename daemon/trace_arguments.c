@@ -12,6 +12,7 @@
 #include "daemon/commands.h"
 
 #define LONG_OPTIONS_MAX 64
+#define WORD_BYTES "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
 #define SET_OPTIONS_GIVEN_MAX 64
 
 enum {
@@ -49,26 +50,16 @@ static const char help[] =
 	"Prints events live, with its own probes. REGEX (POSIX extended) matches the path, URI, file\n"
 	"or statement.\n\n"
 	"  -d, --duration SECONDS Stop after this long.\n"
-	"  -p, --pid PID          Only this process.\n"
-	"  -L, --tid TID          Only this thread.\n"
-	"  -u, --uid UID          Only this user, by number or name.\n"
-	"  -n, --name NAME        Only processes or threads whose name contains this.\n"
-	"  -x, --failed           Only failures.\n"
-	"  --slower DURATION      Only what took at least this long: 500us, 10ms, 1s.\n"
-	"  --cgroup DIR           Only this cgroup v2 directory and what is below it.\n"
-	"  --unit NAME            Only this systemd unit.\n"
-	"  --container NAME       Only this container, by its name, its pod's or its id.\n"
+	FILTERS_HELP
 	"  -t, -T, --time         Add a time column.\n"
-	"  --wide                 Add more columns.\n"
-	"  --json                 Print one JSON object a line.\n"
 	"  --histogram            Draw a live latency histogram in place of the events.\n"
 	"  -c, --config FILE      Read settings; without this, no file is read.\n" SETTINGS_OPTIONS_HELP;
 
 struct parser {
 	struct trace_arguments *result;
+	const struct daemon_reader *reader;
 	struct option options[LONG_OPTIONS_MAX + 1];
 	struct settings_sources sources;
-	const char *cgroup;
 	bool slower;
 	/* The sets' own options wait until the sets are known and their settings read. */
 	struct {
@@ -77,26 +68,18 @@ struct parser {
 	size_t given_count;
 };
 
-static int _printf_(1, 2) refuse(const char *format, ...)
+static int print_help(const struct daemon_reader *reader)
 {
-	_cleanup_buffer_ struct buffer message = { 0 };
-	va_list arguments;
-
-	va_start(arguments, format);
-	buffer_vprintf(&message, format, arguments);
-	va_end(arguments);
-	log_error("%s", buffer_string(&message));
-	return EXIT_USAGE;
-}
-
-static int print_help(void)
-{
-	fputs(help, stdout);
+	fputs(reader ? reader->help : help, stdout);
 	for (size_t i = 0; i < probe_set_count; i++) {
 		printf("\n%s: %s\n", probe_sets[i]->name, probe_sets[i]->summary);
 		for (const struct setting *option = probe_sets[i]->trace_options; option && option->name;
 		     option++) {
-			int width = printf("  --%s %s", option->name,
+			int width;
+
+			if (reader && !option->filters)
+				continue;
+			width = printf("  --%s %s", option->name,
 					   option->argument		  ? option->argument
 					   : option->type == SETTING_BOOL ? ""
 									  : "VALUE");
@@ -107,11 +90,13 @@ static int print_help(void)
 	return EXIT_SUCCESS;
 }
 
-static void list_options(struct option *options)
+static void list_options(struct option *options, const struct daemon_reader *reader)
 {
 	size_t count = ELEMENTSOF(common_options);
 
 	memcpy(options, common_options, sizeof(common_options));
+	for (const struct option *own = reader ? reader->options : NULL; own && own->name; own++)
+		options[count++] = *own;
 	for (size_t i = 0; i < probe_set_count; i++)
 		for (const struct setting *own = probe_sets[i]->trace_options;
 		     own && own->name && count < LONG_OPTIONS_MAX; own++)
@@ -126,7 +111,7 @@ static int parse_id(const char *option, const char *text, uint32_t *id)
 	uint64_t value;
 
 	if (quantity_parse(SETTING_NUMBER, text, &value) < 0 || value == 0 || value > INT32_MAX)
-		return refuse("bad value \"%s\" for %s: expected a number above 0", text, option);
+		return arguments_fault("bad value \"%s\" for %s: expected a number above 0", text, option);
 	*id = value;
 	return CARRY_ON;
 }
@@ -142,7 +127,7 @@ static int parse_user(const char *text, uint32_t *uid)
 	}
 	user = getpwnam(text);
 	if (!user)
-		return refuse("bad value \"%s\" for -u: expected a UID or the name of a user", text);
+		return arguments_fault("bad value \"%s\" for -u: expected a UID or the name of a user", text);
 	*uid = user->pw_uid;
 	return CARRY_ON;
 }
@@ -150,7 +135,7 @@ static int parse_user(const char *text, uint32_t *uid)
 static int parse_duration(const char *option, const char *text, uint64_t *ns, uint64_t least)
 {
 	if (quantity_parse(SETTING_DURATION, text, ns) < 0 || *ns < least)
-		return refuse("bad value \"%s\" for %s: expected %s; a bare number is seconds", text, option,
+		return arguments_fault("bad value \"%s\" for %s: expected %s; a bare number is seconds", text, option,
 			      quantity_example(SETTING_DURATION));
 	return CARRY_ON;
 }
@@ -164,7 +149,7 @@ static int refuse_thread_after_t(int argc, char **argv)
 
 		if (argv[i][0] == '-' && argv[i][flags - 1] == 't' && *number &&
 		    !number[strspn(number, "0123456789")])
-			return refuse(
+			return arguments_fault(
 				"-t adds a time column and takes no value; to follow thread %s, use -L %s",
 				number, number);
 	}
@@ -186,12 +171,12 @@ static int take_option(struct parser *parser, int option, const char *name, cons
 	struct task_filter *filter = &options->filter.task;
 
 	if (value && !*value)
-		return name ? refuse("the value of --%s is empty", name)
-			    : refuse("the value of -%c is empty", option);
+		return name ? arguments_fault("the value of --%s is empty", name)
+			    : arguments_fault("the value of -%c is empty", option);
 	value = value ? value : "yes";
 	switch (option) {
 	case 'h':
-		return print_help();
+		return print_help(parser->reader);
 	case 'c':
 	case 'o':
 		return settings_sources_add(&parser->sources, option, value) < 0 ? EXIT_USAGE : CARRY_ON;
@@ -220,7 +205,7 @@ static int take_option(struct parser *parser, int option, const char *name, cons
 		options->time_column = true;
 		break;
 	case OPTION_CGROUP:
-		parser->cgroup = value;
+		parser->result->cgroup = value;
 		break;
 	case OPTION_UNIT:
 		options->filter.unit = value;
@@ -237,11 +222,16 @@ static int take_option(struct parser *parser, int option, const char *name, cons
 	case OPTION_HISTOGRAM:
 		options->histogram = true;
 		break;
-	default:
+	case OPTION_OF_A_SET:
 		if (parser->given_count == SET_OPTIONS_GIVEN_MAX)
-			return refuse("more than %d options are given", SET_OPTIONS_GIVEN_MAX);
+			return arguments_fault("more than %d options are given", SET_OPTIONS_GIVEN_MAX);
 		parser->given[parser->given_count].name = name;
 		parser->given[parser->given_count++].value = value;
+		parser->result->has_set_options = true;
+		break;
+	default:
+		if (parser->reader)
+			parser->reader->take(parser->reader->user, option, value);
 	}
 	return CARRY_ON;
 }
@@ -255,7 +245,7 @@ static int choose_sets(struct trace_options *options, const char *list)
 	for (size_t i = 0; i < probe_set_count; i++)
 		buffer_printf(&known, "%s%s", i ? ", " : "", probe_sets[i]->name);
 	if (!copy || !*copy)
-		return refuse("name a probe set to trace: %s", buffer_string(&known));
+		return arguments_fault("name a probe set to trace: %s", buffer_string(&known));
 	for (const char *name; (name = strsep(&rest, ","));) {
 		struct suggestion suggestion = { .given = name };
 		size_t i = 0;
@@ -263,41 +253,84 @@ static int choose_sets(struct trace_options *options, const char *list)
 		for (; i < probe_set_count && strcasecmp(name, probe_sets[i]->name) != 0; i++)
 			suggest_offer(&suggestion, probe_sets[i]->name);
 		if (i == probe_set_count && suggestion.best)
-			return refuse("unknown probe set \"%s\"; did you mean \"%s\"?", name,
+			return arguments_fault("unknown probe set \"%s\"; did you mean \"%s\"?", name,
 				      suggestion.best);
 		if (i == probe_set_count)
-			return refuse("unknown probe set \"%s\"; the sets are %s", name,
+			return arguments_fault("unknown probe set \"%s\"; the sets are %s", name,
 				      buffer_string(&known));
 		options->chosen[i] = true;
 	}
 	return CARRY_ON;
 }
 
-static int take_operands(struct trace_arguments *arguments, int count, char **operands)
+/* Whether its first word is a set's name, or nearly. */
+static bool names_sets(const char *list)
 {
-	int status = choose_sets(&arguments->options, count ? operands[0] : ""), r;
-	char cause[128];
+	_cleanup_free_ char *first = strndup(list, strcspn(list, ","));
+	struct suggestion suggestion = { .given = first ?: "" };
 
-	if (status != CARRY_ON || count < 2)
-		return status;
-	if (count > 2)
-		return refuse(
+	for (size_t i = 0; i < probe_set_count; i++)
+		suggest_offer(&suggestion, probe_sets[i]->name);
+	return suggestion.best && suggestion.distance <= 1 && !list[strspn(list, WORD_BYTES ",")];
+}
+
+static bool has_option(const struct probe_set *set, const char *name)
+{
+	for (const struct setting *option = set->trace_options; option && option->name; option++)
+		if (strcmp(option->name, name) == 0)
+			return true;
+	return false;
+}
+
+/* With no set named: those whose own options are given, or else all. */
+static void choose_sets_unnamed(struct parser *parser)
+{
+	for (size_t i = 0; i < probe_set_count; i++) {
+		parser->result->options.chosen[i] = parser->given_count == 0;
+		for (size_t j = 0; j < parser->given_count; j++)
+			parser->result->options.chosen[i] |= has_option(probe_sets[i], parser->given[j].name);
+	}
+}
+
+static int take_pattern(struct trace_arguments *arguments, int count, char **operands)
+{
+	char cause[128];
+	int r;
+
+	if (count == 0)
+		return CARRY_ON;
+	if (count > 1)
+		return arguments_fault(
 			"unexpected argument \"%s\"; there is one REGEX at most, and sets are joined by commas",
-			operands[2]);
-	r = regcomp(&arguments->pattern, operands[1], REG_EXTENDED | REG_NOSUB);
+			operands[1]);
+	r = regcomp(&arguments->pattern, operands[0], REG_EXTENDED | REG_NOSUB);
 	if (r != 0) {
 		regerror(r, &arguments->pattern, cause, sizeof(cause));
-		return refuse("bad REGEX \"%s\": %s", operands[1], cause);
+		return arguments_fault("bad REGEX \"%s\": %s", operands[0], cause);
 	}
 	arguments->options.filter.pattern = &arguments->pattern;
-	if (regcomp(&arguments->caseless_pattern, operands[1], REG_EXTENDED | REG_NOSUB | REG_ICASE) != 0)
-		return refuse("bad REGEX \"%s\": it is not valid when case is ignored", operands[1]);
+	if (regcomp(&arguments->caseless_pattern, operands[0], REG_EXTENDED | REG_NOSUB | REG_ICASE) != 0)
+		return arguments_fault("bad REGEX \"%s\": it is not valid when case is ignored", operands[0]);
 	arguments->options.filter.caseless_pattern = &arguments->caseless_pattern;
 	return CARRY_ON;
 }
 
-static int apply_set_option(struct trace_arguments *arguments, const char *name, const char *value)
+static int take_operands(struct parser *parser, int count, char **operands)
 {
+	bool all = parser->reader && count && strcmp(operands[0], "all") == 0;
+	bool unnamed = parser->reader && (count == 0 || (count == 1 && !all && !names_sets(operands[0])));
+	int status = CARRY_ON;
+
+	if (all || unnamed)
+		choose_sets_unnamed(parser);
+	else
+		status = choose_sets(&parser->result->options, count ? operands[0] : "");
+	return status == CARRY_ON ? take_pattern(parser->result, count - !unnamed, operands + !unnamed) : status;
+}
+
+static int apply_set_option(struct parser *parser, const char *name, const char *value)
+{
+	struct trace_arguments *arguments = parser->result;
 	_cleanup_buffer_ struct buffer why = { 0 };
 	const char *owner = NULL;
 	bool honoured = false;
@@ -307,16 +340,18 @@ static int apply_set_option(struct trace_arguments *arguments, const char *name,
 		     option++) {
 			if (strcmp(option->name, name) != 0)
 				continue;
+			if (parser->reader && !option->filters)
+				return arguments_fault("--%s needs probes of its own, so it is only for `sonde trace`", name);
 			owner = probe_sets[i]->name;
 			honoured |= arguments->options.chosen[i];
 			if (arguments->options.chosen[i] &&
 			    setting_extend(option, arguments->settings.probes.sets[i]->own, value, &why) < 0)
-				return refuse("bad value \"%s\" for --%s: %s", value, name,
+				return arguments_fault("bad value \"%s\" for --%s: %s", value, name,
 					      buffer_string(&why));
 		}
 	}
 	return honoured ? CARRY_ON
-			: refuse("no chosen set can honour --%s; it is an option of %s", name, owner);
+			: arguments_fault("no chosen set can honour --%s; it is an option of %s", name, owner);
 }
 
 static int load_settings(struct parser *parser)
@@ -328,33 +363,37 @@ static int load_settings(struct parser *parser)
 	bool timed = false;
 
 	if (settings_load(settings, &parser->sources, &error) < 0 ||
-	    (parser->cgroup &&
-	     sections_set(settings->sections, "daemon", "cgroup", parser->cgroup, &error) < 0))
-		return refuse("%s", buffer_string(&error));
+	    (arguments->cgroup &&
+	     sections_set(settings->sections, "daemon", "cgroup", arguments->cgroup, &error) < 0))
+		return arguments_fault("%s", buffer_string(&error));
 	for (size_t i = 0; i < probe_set_count; i++) {
 		settings->probes.sets[i]->enabled = arguments->options.chosen[i];
 		timed |= arguments->options.chosen[i] && probe_sets[i]->timed;
 	}
 	if (!timed && (parser->slower || arguments->options.histogram))
-		return refuse("no chosen set can honour %s: their events have no duration",
+		return arguments_fault("no chosen set can honour %s: their events have no duration",
 			      parser->slower ? "--slower" : "--histogram");
 	if (arguments->options.histogram && arguments->options.json)
-		return refuse("--histogram draws a picture, so it cannot go with --json");
+		return arguments_fault("--histogram draws a picture, so it cannot go with --json");
 	for (size_t i = 0; status == CARRY_ON && i < parser->given_count; i++)
-		status = apply_set_option(arguments, parser->given[i].name, parser->given[i].value);
+		status = apply_set_option(parser, parser->given[i].name, parser->given[i].value);
 	return status;
 }
 
-int trace_arguments_parse(struct trace_arguments *arguments, int argc, char **argv)
+int trace_arguments_parse(struct trace_arguments *arguments, int argc, char **argv, const struct daemon_reader *reader)
 {
-	struct parser parser = { .result = arguments };
+	struct parser parser = { .result = arguments, .reader = reader };
+	char letters[64];
 	int status = refuse_thread_after_t(argc, argv);
 
 	arguments->options.filter.task.uid = NO_UID;
-	list_options(parser.options);
+	list_options(parser.options, reader);
+	snprintf(letters, sizeof(letters), ":c:d:hL:n:o:p:tTu:x%s", reader ? reader->letters : "");
+	if (reader)
+		parser.sources = (struct settings_sources){ .file = DEFAULT_SETTINGS_FILE, .file_optional = true };
 	while (status == CARRY_ON) {
 		int index = -1,
-		    option = getopt_long(argc, argv, ":c:d:hL:n:o:p:tTu:x", parser.options, &index);
+		    option = getopt_long(argc, argv, letters, parser.options, &index);
 
 		if (option == -1)
 			break;
@@ -363,7 +402,7 @@ int trace_arguments_parse(struct trace_arguments *arguments, int argc, char **ar
 		status = take_option(&parser, option, index < 0 ? NULL : parser.options[index].name, optarg);
 	}
 	if (status == CARRY_ON)
-		status = take_operands(arguments, argc - optind, argv + optind);
+		status = take_operands(&parser, argc - optind, argv + optind);
 	return status == CARRY_ON ? load_settings(&parser) : status;
 }
 

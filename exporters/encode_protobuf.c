@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <math.h>
 
+#include "base/clock.h"
 #include "exporters/cursor.h"
 #include "exporters/encode.h"
 #include "exporters/spool.h"
@@ -49,7 +50,13 @@ enum {
 };
 enum {
 	BUCKET_COUNT = 1,
-	BUCKET_BOUND
+	BUCKET_BOUND,
+	BUCKET_EXEMPLAR
+};
+enum {
+	EXEMPLAR_LABEL = 1,
+	EXEMPLAR_VALUE,
+	EXEMPLAR_TIME
 };
 enum {
 	SPAN_OFFSET = 1,
@@ -65,6 +72,7 @@ enum {
 	HISTOGRAM_SPAN = 12,
 	HISTOGRAM_DELTA,
 	HISTOGRAM_CREATED = 15,
+	HISTOGRAM_EXEMPLAR,
 };
 
 #define VARINT_SIZE_MAX 10
@@ -134,21 +142,32 @@ static void end(struct buffer *out, size_t start)
 	out->size += size - 1;
 }
 
-static void put_created(struct buffer *out, int field, const struct series *series)
+static void put_time(struct buffer *out, int field, uint64_t ms)
 {
 	size_t start = begin(out, field);
 
-	put_uint(out, TIME_SECONDS, series->created_ms / 1000);
-	put_uint(out, TIME_NANOSECONDS, series->created_ms % 1000 * 1000000);
+	put_uint(out, TIME_SECONDS, ms / 1000);
+	put_uint(out, TIME_NANOSECONDS, ms % 1000 * NS_PER_MS);
 	end(out, start);
 }
 
-static void put_bucket(struct buffer *out, uint64_t total, double bound)
+static void put_label(struct buffer *out, int field, const char *name, const char *value)
 {
-	size_t start = begin(out, HISTOGRAM_BUCKET);
+	size_t start = begin(out, field);
 
-	put_uint(out, BUCKET_COUNT, total);
-	put_double(out, BUCKET_BOUND, bound);
+	put_string(out, LABEL_NAME, name);
+	put_string(out, LABEL_VALUE, value);
+	end(out, start);
+}
+
+static void put_exemplar(struct buffer *out, int field, const struct exemplar *exemplar, double unit)
+{
+	size_t start = begin(out, field);
+
+	for (size_t i = 0; i < exemplar->label_count; i++)
+		put_label(out, EXEMPLAR_LABEL, exemplar->labels[i].name, exemplar->labels[i].value);
+	put_double(out, EXEMPLAR_VALUE, (double)exemplar->duration_ns / unit);
+	put_time(out, EXEMPLAR_TIME, exemplar->wall_ns / NS_PER_MS);
 	end(out, start);
 }
 
@@ -195,17 +214,27 @@ static void put_histogram(struct buffer *out, const struct series *series, doubl
 	const struct histogram *histogram = series->histogram;
 	const struct buckets *buckets = &series->metric->buckets;
 	size_t start = begin(out, SERIES_HISTOGRAM);
+	struct exemplar exemplars[SETTING_BUCKETS_MAX + 1];
+	size_t exemplar_count = 0;
 	uint64_t total = 0;
 
 	put_uint(out, HISTOGRAM_COUNT, histogram->count);
 	put_double(out, HISTOGRAM_SUM, (double)histogram->sum_ns / unit);
-	for (size_t i = 0; i < buckets->count; i++) {
-		total += histogram->classic[i];
-		put_bucket(out, total, (double)buckets->bounds[i] / unit);
+	for (size_t i = 0; i <= buckets->count; i++) {
+		size_t bucket = begin(out, HISTOGRAM_BUCKET);
+
+		total = i < buckets->count ? total + histogram->classic[i] : histogram->count;
+		put_uint(out, BUCKET_COUNT, total);
+		put_double(out, BUCKET_BOUND, i < buckets->count ? (double)buckets->bounds[i] / unit : INFINITY);
+		if (series_exemplar(series, i, &exemplars[exemplar_count]))
+			put_exemplar(out, BUCKET_EXEMPLAR, &exemplars[exemplar_count++], unit);
+		end(out, bucket);
 	}
-	put_bucket(out, histogram->count, INFINITY);
 	put_native(out, histogram);
-	put_created(out, HISTOGRAM_CREATED, series);
+	put_time(out, HISTOGRAM_CREATED, series->created_ms);
+	/* A native histogram has a list of its own. */
+	for (size_t i = 0; i < exemplar_count; i++)
+		put_exemplar(out, HISTOGRAM_EXEMPLAR, &exemplars[i], unit);
 	end(out, start);
 }
 
@@ -217,12 +246,8 @@ static void put_series(struct buffer *out, const struct series *series)
 	size_t start = begin(out, FAMILY_METRIC), inner;
 
 	for (size_t i = 0; i < metric->label_count; i++, value += strlen(value) + 1) {
-		if (!*value)
-			continue;
-		inner = begin(out, SERIES_LABEL);
-		put_string(out, LABEL_NAME, metric->spec->labels[i].name);
-		put_string(out, LABEL_VALUE, value);
-		end(out, inner);
+		if (*value)
+			put_label(out, SERIES_LABEL, metric->spec->labels[i].name, value);
 	}
 	if (series->histogram) {
 		put_histogram(out, series, unit);
@@ -230,7 +255,7 @@ static void put_series(struct buffer *out, const struct series *series)
 		inner = begin(out, metric->spec->type == METRIC_COUNTER ? SERIES_COUNTER : SERIES_GAUGE);
 		put_double(out, NUMBER_VALUE, (double)series->value / unit);
 		if (metric->spec->type == METRIC_COUNTER)
-			put_created(out, COUNTER_CREATED, series);
+			put_time(out, COUNTER_CREATED, series->created_ms);
 		end(out, inner);
 	}
 	end(out, start);

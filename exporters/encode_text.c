@@ -1,6 +1,7 @@
 /* The Prometheus text format, version 0.0.4, and OpenMetrics 1.0, which differs from it in a few lines. */
 #include <errno.h>
 
+#include "base/clock.h"
 #include "exporters/cursor.h"
 #include "exporters/encode.h"
 
@@ -107,8 +108,25 @@ static void put_sample(struct encoder *encoder, const char *suffix, unsigned __i
 	buffer_putc(encoder->out, '\n');
 }
 
-static void put_histogram(struct encoder *encoder, const struct histogram *histogram, size_t buckets)
+static void put_exemplar(struct encoder *encoder, const struct series *series, size_t bucket)
 {
+	struct exemplar exemplar;
+
+	if (!series_exemplar(series, bucket, &exemplar))
+		return;
+	for (size_t i = 0; i < exemplar.label_count; i++)
+		buffer_printf(encoder->out, "%s%s=\"%s\"", i ? "," : " # {", exemplar.labels[i].name,
+			      exemplar.labels[i].value);
+	buffer_puts(encoder->out, "} ");
+	put_fixed(encoder->out, exemplar.duration_ns, encoder->unit_ns);
+	buffer_putc(encoder->out, ' ');
+	put_fixed(encoder->out, exemplar.wall_ns / NS_PER_MS, 1000);
+}
+
+static void put_histogram(struct encoder *encoder, const struct series *series)
+{
+	const struct histogram *histogram = series->histogram;
+	size_t buckets = series->metric->buckets.count;
 	uint64_t total = 0;
 	size_t start = 0;
 
@@ -118,6 +136,8 @@ static void put_histogram(struct encoder *encoder, const struct histogram *histo
 		buffer_putc(encoder->out, encoder->labels.size ? ',' : '{');
 		buffer_append(encoder->out, encoder->bounds.data + start, encoder->ends[i] - start);
 		buffer_put_uint(encoder->out, total);
+		if (encoder->openmetrics && series->exemplars)
+			put_exemplar(encoder, series, i);
 		buffer_putc(encoder->out, '\n');
 	}
 	put_sample(encoder, "_sum", histogram->sum_ns, encoder->unit_ns);
@@ -149,7 +169,7 @@ static void put_series(struct encoder *encoder, const struct series *series)
 {
 	prepare_labels(encoder, series);
 	if (series->histogram)
-		put_histogram(encoder, series->histogram, series->metric->buckets.count);
+		put_histogram(encoder, series);
 	else
 		put_sample(encoder, encoder->suffix, series->value, encoder->unit_ns);
 	if (encoder->created_lines && series->metric->spec->type != METRIC_GAUGE)

@@ -103,12 +103,10 @@ static bool add_native(struct histogram *histogram, int index, uint64_t count)
 bool histogram_observe(struct histogram *histogram, const struct buckets *buckets, uint64_t unit_ns,
 		       uint64_t ns)
 {
-	size_t bucket = 0;
+	size_t bucket = classic_index(buckets, ns);
 
 	histogram->count++;
 	histogram->sum_ns += ns;
-	while (bucket < buckets->count && ns > buckets->bounds[bucket])
-		bucket++;
 	if (bucket < buckets->count)
 		histogram->classic[bucket]++;
 	if (ns == 0) {

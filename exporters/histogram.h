@@ -29,6 +29,16 @@ void histogram_free(struct histogram *histogram);
 bool histogram_observe(struct histogram *histogram, const struct buckets *buckets, uint64_t unit_ns,
 		       uint64_t ns);
 
+/* The classic bucket that holds a duration; `buckets->count` for +Inf. */
+static inline size_t classic_index(const struct buckets *buckets, uint64_t ns)
+{
+	size_t bucket = 0;
+
+	while (bucket < buckets->count && ns > buckets->bounds[bucket])
+		bucket++;
+	return bucket;
+}
+
 /* Adds all but the classic buckets. */
 void histogram_merge(struct histogram *into, const struct histogram *from);
 

@@ -273,7 +273,7 @@ static enum MHD_Result on_request(void *user, struct MHD_Connection *connection,
 	struct http *http = user;
 	const struct client *client = client_of(connection);
 	struct http_response response = { MHD_HTTP_METHOD_NOT_ALLOWED, "text/plain; charset=utf-8" };
-	struct http_request request = { .path = path };
+	struct http_request request = { .path = path, .connection = connection };
 
 	if (!client || client->dismissed || *upload_size)
 		return MHD_NO;
@@ -290,6 +290,11 @@ static enum MHD_Result on_request(void *user, struct MHD_Connection *connection,
 	request.authorised = is_authorised(http, connection);
 	http->handler(http->user, &request, &response);
 	return respond(http, connection, &response);
+}
+
+const char *http_argument(const struct http_request *request, const char *name)
+{
+	return MHD_lookup_connection_value(request->connection, MHD_GET_ARGUMENT_KIND, name);
 }
 
 /* Lets libmicrohttpd work, enforces the deadlines, and sets the timer for whichever needs it next. */

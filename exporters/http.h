@@ -35,7 +35,11 @@ struct http_request {
 	const char *path;
 	const char *accept; /* NULL if not given */
 	bool authorised;
+	struct MHD_Connection *connection;
 };
+
+/* A decoded value from the query string, or NULL. */
+const char *http_argument(const struct http_request *request, const char *name);
 
 struct http_response {
 	unsigned status;

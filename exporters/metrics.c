@@ -87,6 +87,7 @@ static void series_remove(struct series *series)
 	metric->overflow_series -= series->overflow;
 	metric->memos_stale = true;
 	histogram_free(series->histogram);
+	free(series->exemplars);
 	free(series);
 }
 
@@ -329,6 +330,22 @@ void series_observe(struct series *series, uint64_t duration_ns)
 			       duration_ns))
 		count_failure(series->metric);
 	series->touched = true;
+}
+
+void series_set_exemplar(struct series *series, uint64_t duration_ns, uint64_t record_id)
+{
+	const struct buckets *buckets = series ? &series->metric->buckets : NULL;
+
+	if (series && !series->exemplars)
+		series->exemplars = calloc(buckets->count + 1, sizeof(*series->exemplars));
+	if (series && series->exemplars)
+		series->exemplars[classic_index(buckets, duration_ns)] = record_id;
+}
+
+void metrics_set_exemplar_source(struct metrics *metrics, exemplar_source *source, void *user)
+{
+	metrics->exemplar_source = source;
+	metrics->exemplar_user = user;
 }
 
 /* The memos are a cache with two places for each hash. A hash of 128 bits stands in for its key. */

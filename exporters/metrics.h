@@ -84,6 +84,25 @@ void series_add(struct series *series, uint64_t amount);
 void series_set(struct series *series, uint64_t value);
 void series_observe(struct series *series, uint64_t duration_ns);
 
+/* Makes a record the exemplar of the bucket that has just observed its duration. */
+void series_set_exemplar(struct series *series, uint64_t duration_ns, uint64_t record_id);
+
+#define EXEMPLAR_LABELS_MAX 2
+
+struct exemplar {
+	uint64_t duration_ns, wall_ns;
+	size_t label_count;
+	/* Values need no escaping. With the names they stay within OpenMetrics' 128 characters. */
+	struct exemplar_label {
+		const char *name;
+		char value[40];
+	} labels[EXEMPLAR_LABELS_MAX];
+};
+
+/* Called as a scrape is encoded. Returns false if the record has gone. */
+typedef bool exemplar_source(void *user, uint64_t record_id, struct exemplar *exemplar);
+void metrics_set_exemplar_source(struct metrics *metrics, exemplar_source *source, void *user);
+
 /*
  * A short cut past metric_series() for hot paths: the series that was last remembered under a hash of
  * whatever decides its labels, or NULL.

@@ -135,7 +135,7 @@ void record_put_lines(struct buffer *out, const struct field *fields, const stru
 	}
 }
 
-static void put_json_value(struct buffer *out, const struct field *field, const struct value *value)
+void record_put_json_value(struct buffer *out, const struct field *field, const struct value *value)
 {
 	switch (value->type) {
 	case VALUE_NULL:
@@ -168,7 +168,7 @@ static void put_json_value(struct buffer *out, const struct field *field, const 
 		buffer_putc(out, '[');
 		for (size_t i = 0; i < value->size; i++) {
 			buffer_puts(out, i ? "," : "");
-			put_json_value(out, field, &value->items[i]);
+			record_put_json_value(out, field, &value->items[i]);
 		}
 		buffer_putc(out, ']');
 		break;
@@ -179,14 +179,18 @@ static void put_json_value(struct buffer *out, const struct field *field, const 
 	}
 }
 
+void record_put_json_member(struct buffer *out, const struct field *field, const struct value *value)
+{
+	if (!field->name || (field->optional && value->type == VALUE_NULL))
+		return;
+	buffer_puts(out, out->size && out->data[out->size - 1] == '{' ? "\"" : ",\"");
+	buffer_puts(out, field->name);
+	buffer_puts(out, "\":");
+	record_put_json_value(out, field, value);
+}
+
 void record_put_json(struct buffer *out, const struct field *fields, const struct value *values)
 {
-	for (; !ends_fields(fields); fields++, values++) {
-		if (!fields->name || (fields->optional && values->type == VALUE_NULL))
-			continue;
-		buffer_puts(out, out->size && out->data[out->size - 1] == '{' ? "\"" : ",\"");
-		buffer_puts(out, fields->name);
-		buffer_puts(out, "\":");
-		put_json_value(out, fields, values);
-	}
+	for (; !ends_fields(fields); fields++, values++)
+		record_put_json_member(out, fields, values);
 }

@@ -79,6 +79,8 @@ void record_put_pairs(struct buffer *out, const struct field *fields, const stru
 void record_put_lines(struct buffer *out, const struct field *fields, const struct value *values);
 /* Members of an object whose "{" is already there. */
 void record_put_json(struct buffer *out, const struct field *fields, const struct value *values);
+void record_put_json_member(struct buffer *out, const struct field *field, const struct value *value);
+void record_put_json_value(struct buffer *out, const struct field *field, const struct value *value);
 
 struct time_part {
 	const char *name;

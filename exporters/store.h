@@ -8,6 +8,7 @@
 struct series {
 	uint64_t value; /* of a counter or gauge */
 	struct histogram *histogram;
+	uint64_t *exemplars; /* a record's id or 0, for each classic bucket and +Inf; NULL until it has one */
 	struct metric *metric;
 	bool touched; /* since the last metrics_expire() */
 	bool overflow;
@@ -45,7 +46,17 @@ struct metrics {
 	uint64_t serial; /* of the newest family or series */
 	struct cursor *cursors;
 	struct buffer key;
+	exemplar_source *exemplar_source;
+	void *exemplar_user;
 };
+
+static inline bool series_exemplar(const struct series *series, size_t bucket, struct exemplar *exemplar)
+{
+	const struct metrics *store = series->metric->store;
+
+	return series->exemplars && series->exemplars[bucket] && store->exemplar_source &&
+	       store->exemplar_source(store->exemplar_user, series->exemplars[bucket], exemplar);
+}
 
 /* Nanoseconds in the unit that a family is shown in, or 0 if its values are plain numbers. */
 static inline uint64_t metric_unit_ns(const struct metric *metric)

@@ -50,18 +50,21 @@ struct record_wish {
 	__u64 slower_ns; /* 0 for no such wish */
 	__u32 all;
 	__u32 failed;
+	__u32 slowest; /* those slower than a floor that moves: see `floor` in probes/core/sink.h */
+	__u32 reserved;
 };
 
 /* A macro, since BPF programs have the wish as volatile constants. `duration_ns` is 0 if there is none. */
-#define RECORD_WISHED(wish, has_failed, duration_ns)                                                         \
+#define RECORD_WISHED(wish, has_failed, duration_ns, floor_ns)                                                         \
 	((wish).all || ((wish).failed && (has_failed)) ||                                                    \
-	 ((wish).slower_ns && (duration_ns) >= (wish).slower_ns))
+	 ((wish).slower_ns && (duration_ns) >= (wish).slower_ns) || \
+ ((wish).slowest && (duration_ns) && (duration_ns) > (floor_ns)))
 
 /* Constant while a program is loaded, so the verifier removes the branches that it rules out. */
 struct sonde_config {
 	struct task_filter filter;
 	struct record_wish wish; /* of all sinks together */
-	__u32 recording;	 /* it wishes for something */
+	__u32 recording;	 /* it is for every event */
 	__u32 scoped;
 	__u32 pid_namespace; /* the inode number of sonde's; 0 for the initial one */
 	__u32 ring_cpus;     /* CPUs that share a ring; 0 if there is only one ring */

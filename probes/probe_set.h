@@ -50,8 +50,11 @@ struct probe {
 	void *state;		 /* the set's own struct; zeroed before load */
 	const char *scope;	 /* the cgroup directory that limits everything, or NULL */
 	bool counting;		 /* there are metrics to count in */
-	bool recording;		 /* some sink wishes for records */
+	bool recording;		 /* some sink wishes for a record of every event */
 	uint64_t slow_ns;	 /* `slower` in [events]; 0 if no records are kept. A reload may change it. */
+	uint64_t keep_ns;	 /* `keep`, in the same way */
+	uint64_t summary_bytes; /* the part of `memory` that is left for a set's own summary of the past */
+	uint64_t floor_ns;	 /* of `wish.slowest` */
 	bool interactive;	 /* someone is watching at a terminal */
 	struct record_wish wish; /* of all sinks together; see probe_wants_record() */
 	struct task_filter filter; /* events that fail it are of no use to anyone */
@@ -120,6 +123,8 @@ struct probe_set {
 	 * runs in that command, where the set does not, so it has only the record. Escape any text from it.
 	 */
 	void (*explain)(const struct record *record, struct buffer *out);
+	/* In `sonde events` too: whether a record passes those of `trace_options` that are marked `filters`. */
+	bool (*matches)(const void *settings, const struct record *record);
 };
 
 /* ---- Loading: from `load` or a job ---- */
@@ -221,6 +226,8 @@ const struct cgroup_name *probe_cgroup_name(struct probe *probe, uint64_t cgroup
 /* ---- Records ---- */
 
 #define RECORD_SERIES_MAX 3
+/* In a kept record, a longer text loses its middle. */
+#define KEPT_TEXT_BYTES_MAX 1024
 
 /*
  * The daemon keeps a record that is slow, or that failed and is not `routine`. It samples them by the fields
@@ -249,12 +256,12 @@ static inline uint64_t record_duration_ns(const struct record *record)
 }
 
 /*
- * The cheap test before making a record. It never wants one that sonde_wants_record() did not in the kernel.
- * In both, a routine failure counts as none.
+ * The cheap test before making a record. In it, as in sonde_wants_record(), a routine failure counts as none.
+ * Just as the floor falls, it can want a record whose details the kernel left out. Those are then null.
  */
 static inline bool probe_wants_record(const struct probe *probe, bool failed, uint64_t duration_ns)
 {
-	return RECORD_WISHED(probe->wish, failed, duration_ns);
+	return RECORD_WISHED(probe->wish, failed, duration_ns, probe->floor_ns);
 }
 
 /* Whether some sink would take this record, filters and all. Its `values` are not looked at. */

@@ -38,6 +38,13 @@ struct {
 	__type(value, __u32);
 } sonde_scope SEC(".maps");
 
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, 1);
+	__type(key, __u32);
+	__type(value, __u64);
+} sonde_floor SEC(".maps");
+
 static __always_inline void sonde_lose(enum loss_reason reason)
 {
 	__u32 key = reason;
@@ -148,13 +155,21 @@ static __always_inline void sonde_identify_process(struct task_id *task)
 	task->pid = sonde_current_pid();
 }
 
+static __always_inline __u64 sonde_floor_ns(void)
+{
+	__u32 key = 0;
+	const __u64 *floor = bpf_map_lookup_elem(&sonde_floor, &key);
+
+	return floor ? *floor : 0;
+}
+
 /* Whether some sink wants a record of such an event. If not, send only what the metrics need. */
 static __always_inline bool sonde_wants_record(bool failed, __u64 duration_ns)
 {
-	return RECORD_WISHED(sonde.wish, failed, duration_ns);
+	return RECORD_WISHED(sonde.wish, failed, duration_ns, sonde_floor_ns());
 }
 
-/* Writes the whole struct. Unless it is `for_record`, what follows `pid` is zero. */
+/* Writes the whole struct. Unless it is `for_record`, what follows `pid` is unknown. */
 static __always_inline void sonde_identify_for(struct task_id *task, bool for_record)
 {
 	sonde_identify_process(task);
@@ -164,12 +179,13 @@ static __always_inline void sonde_identify_for(struct task_id *task, bool for_re
 		task->uid = (__u32)bpf_get_current_uid_gid();
 		bpf_get_current_comm(task->thread, sizeof(task->thread));
 	} else {
-		task->tid = task->uid = 0;
+		task->tid = 0;
+ task->uid = NO_UID;
 		__builtin_memset(task->thread, 0, sizeof(task->thread));
 	}
 }
 
-/* For when it is too early to tell whether there will be a record. */
+/* For when it is too early to tell whether there will be a record. Only a trace then gets the details. */
 static __always_inline void sonde_identify(struct task_id *task)
 {
 	sonde_identify_for(task, sonde.recording);

@@ -11,6 +11,13 @@
 #define TIMER_ACCURACY_US 5000
 #define TICK_NS (NS_PER_S - 20 * NS_PER_MS)
 
+static void move_floors(struct probes *probes, struct sink *sink)
+{
+	FOREACH_INSTANCE (instance, probes->sets)
+		if (instance->state == SET_RUNNING && instance->probe.wish.slowest)
+			loader_set_floor(instance, sink->floor(sink, instance->probe.set));
+}
+
 static bool drain(struct probes *probes, size_t budget)
 {
 	struct sink **sinks = probes->options.sinks;
@@ -19,9 +26,12 @@ static bool drain(struct probes *probes, size_t budget)
 
 	if (!complete)
 		sd_event_source_set_enabled(probes->catch_up, SD_EVENT_ONESHOT);
-	for (size_t i = 0; i < SINKS_MAX && sinks[i]; i++)
+	for (size_t i = 0; i < SINKS_MAX && sinks[i]; i++) {
 		if (sinks[i]->on_drained)
 			sinks[i]->on_drained(sinks[i], horizon_ns);
+		if (sinks[i]->floor)
+			move_floors(probes, sinks[i]);
+	}
 	if (probes->options.on_drained)
 		probes->options.on_drained(probes->options.user);
 	return complete;

@@ -217,15 +217,27 @@ static void take_wishes(struct probe *probe, const struct probes_options *option
 	struct record_wish *wish = &probe->wish;
 
 	for (size_t i = 0; i < SINKS_MAX && sinks[i]; i++) {
+		if (sinks[i]->keeps && !probe->keep_ns)
+			continue;
+		wish->slowest |= sinks[i]->wish.slowest;
 		wish->all |= sinks[i]->wish.all;
 		wish->failed |= sinks[i]->wish.failed;
 		if (sinks[i]->wish.slower_ns)
 			wish->slower_ns = MIN(wish->slower_ns ?: UINT64_MAX, sinks[i]->wish.slower_ns);
 	}
-	probe->recording = wish->all || wish->failed || wish->slower_ns;
+	probe->recording = wish->all;
 	/* The kernel may leave an event out only if one sink is all that could want it. */
 	if (!probe->counting && sinks[0] && !sinks[1] && sinks[0]->filter)
 		probe->filter = sinks[0]->filter->task;
+}
+
+void instance_follow_keep(struct instance *instance)
+{
+	const struct keep_settings *keep = &instance->owner->keep;
+
+	instance->probe.keep_ns = keep->keep_ns;
+	instance->probe.slow_ns = keep->slower_ns;
+	instance->probe.summary_bytes = keep_summary_bytes(keep);
 }
 
 void instance_start(struct probes *probes, struct slot *slot)
@@ -248,13 +260,14 @@ void instance_start(struct probes *probes, struct slot *slot)
 		.interactive = probes->options.interactive,
 		.filter.uid = NO_UID,
 	};
-	take_wishes(&instance->probe, &probes->options);
 	instance->owner = probes;
+	instance_follow_keep(instance);
+	take_wishes(&instance->probe, &probes->options);
 	instance->slot = slot;
 	instance->settings = settings;
 	instance->ring_cpus = probes->ring_cpus;
 	instance->state = SET_STARTING;
-	instance->losses_fd = instance->scope_fd = -1;
+	instance->losses_fd = instance->floor_fd = instance->scope_fd = -1;
 	instance->rings.on_event = on_event;
 	instance->rings.user = instance;
 	instance->rings.stands_alone = settings->set->stands_alone;

@@ -50,7 +50,7 @@ struct instance {
 	const struct bpf_map *lent[SERVICE_MAPS_MAX];
 
 	struct rings rings;
-	int losses_fd;
+	int losses_fd, floor_fd;
 	uint64_t events;
 	uint64_t lost_in_user[LOSS_REASONS];
 	uint64_t unallocated;	     /* events for whose series there was no memory */
@@ -110,6 +110,7 @@ struct probes {
 	char *scope; /* NULL for none */
 	uint64_t ring_cpus;
 	bool pid_label;
+	struct keep_settings keep; /* zeros unless records are kept */
 
 	struct bpf_object_open_opts open_options;
 	struct syscalls syscalls;
@@ -136,6 +137,8 @@ static inline const struct probe_set *set_of(const struct slot *slot)
 
 /* instance.c: the life of one set or service. */
 bool set_uses_service(const struct probe_set *set, const struct probe_service *service);
+/* Gives it the present limits on kept records. */
+void instance_follow_keep(struct instance *instance);
 /* Takes the slot's `wanted`, and makes its `current`. */
 void instance_start(struct probes *probes, struct slot *slot);
 /* Moves the slot's `current`, if any, to `leaving`, which is NULL again once that is freed. */
@@ -158,6 +161,7 @@ void loader_release(struct instance *instance);
 /* Runs of its programs, and of the shared ones that it has hooked, that the kernel has skipped. */
 uint64_t loader_skipped(struct instance *instance);
 int loader_set_scope(struct instance *instance);
+void loader_set_floor(struct instance *instance, uint64_t floor_ns);
 
 /* health.c: what sonde says about its sets. */
 int health_init(struct probes *probes);

@@ -64,10 +64,18 @@ int loader_set_scope(struct instance *instance)
 	return r;
 }
 
+void loader_set_floor(struct instance *instance, uint64_t floor_ns)
+{
+	if (floor_ns != instance->probe.floor_ns &&
+	    bpf_map_update_elem(instance->floor_fd, &(__u32){ 0 }, &floor_ns, BPF_ANY) == 0)
+		instance->probe.floor_ns = floor_ns;
+}
+
 static int create_maps(struct instance *instance)
 {
 	return create_map(&instance->losses_fd, BPF_MAP_TYPE_PERCPU_ARRAY, "sonde_losses", sizeof(__u64),
 			  LOSS_REASONS)
+		       ?: create_map(&instance->floor_fd, BPF_MAP_TYPE_ARRAY, "sonde_floor", sizeof(__u64), 1)
 		       ?: create_map(&instance->scope_fd, BPF_MAP_TYPE_CGROUP_ARRAY, "sonde_scope",
 				     sizeof(__u32), 1);
 }
@@ -235,6 +243,7 @@ static int share_maps(struct instance *instance, struct bpf_object *object)
 
 	r = r ?: share_map(object, "sonde_rings", instance->rings.array_fd);
 	r = r ?: share_map(object, "sonde_losses", instance->losses_fd);
+	r = r ?: share_map(object, "sonde_floor", instance->floor_fd);
 	r = r ?: share_map(object, "sonde_scope", instance->scope_fd);
 	for (size_t i = 0; i < SERVICES_MAX; i++) {
 		const struct instance *service = instance->services[i].instance;
@@ -309,5 +318,6 @@ void loader_release(struct instance *instance)
 	instance->program_count = 0;
 	rings_close(&instance->rings);
 	closep(&instance->losses_fd);
+	closep(&instance->floor_fd);
 	closep(&instance->scope_fd);
 }

@@ -75,7 +75,7 @@ static bool is_up_to_date(const struct instance *instance)
 {
 	const struct probes *probes = instance->owner;
 
-	return instance->ring_cpus == probes->ring_cpus &&
+	return instance->ring_cpus == probes->ring_cpus && !instance->probe.keep_ns == !probes->keep.keep_ns &&
 	       strcmp(instance->scope ?: "", probes->scope ?: "") == 0;
 }
 
@@ -225,6 +225,17 @@ static void apply_to_service(struct probes *probes, struct slot *slot, struct se
 		slot->service->configure(&current->probe);
 }
 
+static void apply_keep(struct probes *probes, const struct keep_settings *keep)
+{
+	probes->keep = (struct keep_settings){ 0 };
+	for (size_t i = 0; i < SINKS_MAX && probes->options.sinks[i]; i++)
+		if (probes->options.sinks[i]->keeps && keep->keep_ns)
+			probes->keep = *keep;
+	FOREACH_INSTANCE (instance, probes->sets)
+		if (may_stay(instance))
+			instance_follow_keep(instance);
+}
+
 int probes_apply(struct probes *probes, struct probes_settings *settings)
 {
 	char *scope = *settings->cgroup ? realpath(settings->cgroup, NULL) : NULL;
@@ -235,6 +246,7 @@ int probes_apply(struct probes *probes, struct probes_settings *settings)
 	probes->scope = scope;
 	probes->ring_cpus = settings->ring_cpus;
 	probes->pid_label = settings->pid_label;
+	apply_keep(probes, &settings->keep);
 	if (probes->options.metrics)
 		metrics_forget(probes->options.metrics);
 

@@ -8,7 +8,19 @@
 #include "probes/core/set_settings.h"
 #include "probes/core/sink.h"
 
+/* Of [events]. */
+struct keep_settings {
+	uint64_t keep_ns, memory, slower_ns;
+};
+
+/* A part of `memory` is for the sets' own summaries. */
+static inline uint64_t keep_summary_bytes(const struct keep_settings *settings)
+{
+	return settings->memory / 4;
+}
+
 struct probes_settings {
+	struct keep_settings keep;
 	char *cgroup;
 	uint64_t ring_cpus;
 	bool pid_label;

@@ -11,9 +11,9 @@ static bool offer(struct probe *probe, const struct record *record, bool give)
 	for (size_t i = 0; i < SINKS_MAX && sinks[i]; i++) {
 		struct sink *sink = sinks[i];
 
-		if (sink->muted || (record->uncounted && !sink->keeps) ||
+		if (sink->muted || (sink->keeps ? !probe->keep_ns : record->uncounted) ||
 		    !RECORD_WISHED(sink->wish, record->failed && !record->routine,
-				   record_duration_ns(record)) ||
+				   record_duration_ns(record), probe->floor_ns) ||
 		    (sink->filter && !record_filter_passes(sink->filter, probe->set, record, name)))
 			continue;
 		wanted = true;

@@ -8,11 +8,12 @@
 #include "probes/core/filter.h"
 
 #define SINKS_MAX 4
+#define KEEPING_WISH { .failed = true, .slowest = true }
 
 struct sink {
 	struct record_wish wish;	    /* constant */
 	const struct record_filter *filter; /* constant; NULL lets all through */
-	bool keeps;			    /* it takes uncounted records too */
+	bool keeps;			    /* it wishes for nothing while `keep` is 0, and takes uncounted records too */
 	bool muted;			    /* it takes nothing for now */
 
 	/* What it is given is valid only until it returns. */
@@ -20,4 +21,6 @@ struct sink {
 		     const struct cgroup_name *name);
 	/* Optional. After each drain: every event up to this time has been offered. */
 	void (*on_drained)(struct sink *sink, uint64_t horizon_ns);
+	/* With `wish.slowest`, which one sink may have. After each drain: what the set's events must outlast. */
+	uint64_t (*floor)(struct sink *sink, const struct probe_set *set);
 };

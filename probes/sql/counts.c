@@ -164,7 +164,7 @@ static inline struct series_hash key_of(const struct sql_command *command, uint6
 }
 
 const char *sql_count_command(struct sql_report *report, const struct sql_command *command,
-			      char text[static SQL_DIGEST_SIZE])
+char text[static SQL_DIGEST_SIZE], struct series *timed[static 2])
 {
 	struct series_hash key =
 		key_of(command, command->code << 16 | operation_of(command), result_number(command));
@@ -174,14 +174,15 @@ const char *sql_count_command(struct sql_report *report, const struct sql_comman
 	const char *digest;
 
 	series_add(series_of(probe, SQL_COMMANDS, key, command, NULL), 1);
-	series_observe(series_of(probe, SQL_COMMAND_DURATION, key, command, NULL), duration_ns);
+	timed[0] = series_of(probe, SQL_COMMAND_DURATION, key, command, NULL);
+	series_observe(timed[0], duration_ns);
 	if (!command->works)
 		return NULL;
 	digest = digest_label(report, command, text);
 	if (command->runs) {
 		key = digest == text ? key_of(command, 0, command->statement->digest)
 				     : key_of(command, 1, !command->statement);
-		series = series_of(probe, SQL_STATEMENT_DURATION, key, command, digest);
+		series = timed[1] = series_of(probe, SQL_STATEMENT_DURATION, key, command, digest);
 		series_observe(series, duration_ns);
 		if (digest != text && command->statement)
 			series_note_overflow(series);

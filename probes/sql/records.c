@@ -21,14 +21,14 @@ enum {
 };
 
 const struct field sql_fields[] = {
-	[SIDE] = { "side", "SIDE", -6 },
+	[SIDE] = { "side", "SIDE", -6, .role = FIELD_KIND },
 	[PEER] = { "peer", "PEER", -21 },
-	[COMMAND] = { "command", "COMMAND", -8 },
+	[COMMAND] = { "command", "COMMAND", -8, .role = FIELD_KIND },
 	[OPERATION] = { "operation" },
-	[DIGEST] = { "digest" },
+	[DIGEST] = { "digest", .role = FIELD_KIND },
 	[ROWS] = { "rows", "ROWS", 7 },
-	[ERROR_CODE] = { "error_code", "ERROR", 5 },
-	[SQL_STATE] = { "sql_state" },
+	[ERROR_CODE] = { "error_code", "ERROR", 5, .role = FIELD_OUTCOME },
+	[SQL_STATE] = { "sql_state", .role = FIELD_OUTCOME },
 	[IO_BYTES] = { "io_bytes" },
 	[DURATION] = { "duration_seconds", "DURATION", 8 },
 	[TRUNCATED] = { "truncated" },
@@ -56,7 +56,7 @@ static struct value summarise(struct buffer *out, const struct value *statement,
 	return BYTES_VALUE(out->data, out->size);
 }
 
-void sql_offer_command(struct probe *probe, const struct sql_command *command, struct value io_bytes)
+void sql_offer_command(struct probe *probe, const struct sql_command *command, struct value io_bytes, struct series *const timed[static 2])
 {
 	const struct sql_statement *statement = command->statement;
 	char digest[SQL_DIGEST_SIZE], peer[SOCKET_PEER_TEXT_SIZE];
@@ -69,6 +69,7 @@ void sql_offer_command(struct probe *probe, const struct sql_command *command, s
 		.duration = DURATION_VALUE(command->end_ns - command->start_ns),
 		.subject = statement ? BYTES_VALUE(statement->text, statement->length) : NULL_VALUE,
 		.values = values,
+		.series = { timed[0], timed[1] },
 	};
 
 	if (!probe_record_wanted(probe, &record))

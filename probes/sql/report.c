@@ -65,10 +65,11 @@ void sql_report_command(struct sql_report *report, const struct sql_command *com
 {
 	struct probe *probe = report->probe;
 	char text[SQL_DIGEST_SIZE];
-	const char *digest = probe->counting ? sql_count_command(report, command, text) : NULL;
+	struct series *timed[2] = { 0 };
+	const char *digest = probe->counting ? sql_count_command(report, command, text, timed) : NULL;
 	struct activities *activities = publish(report, command, digest);
 	uint64_t io_bytes = activities ? activity_finish(activities, command->activity) : 0;
 
 	if (probe_wants_record(probe, command->failed, command->end_ns - command->start_ns))
-		sql_offer_command(probe, command, activities ? UINT_VALUE(io_bytes) : NULL_VALUE);
+		sql_offer_command(probe, command, activities ? UINT_VALUE(io_bytes) : NULL_VALUE, timed);
 }

@@ -45,7 +45,8 @@ static const char *find_from(const char *text, const char *end)
 		if (memcmp(p - 1, " FROM ", strlen(" FROM ")) != 0)
 			continue;
 		depth += count_bytes(text, p, '(') - count_bytes(text, p, ')');
-		if (depth == 0)
+		/* In a text that was abridged before, the gap may hold the closing parentheses. */
+		if (depth == 0 || (p - text >= (long)GAP_LENGTH && memcmp(p - GAP_LENGTH, GAP, GAP_LENGTH) == 0))
 			return p;
 		text = p;
 	}

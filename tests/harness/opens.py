@@ -8,6 +8,9 @@ from pathlib import Path
 
 from .util import workload
 
+# Before a command. It is then refused whatever is in the stage's directory "locked".
+AS_NOBODY = ("setpriv", "--reuid=65534", "--regid=65534", "--clear-groups")
+
 
 @contextlib.contextmanager
 def stage():
@@ -16,6 +19,7 @@ def stage():
         path = Path(directory)
         path.chmod(0o755)
         (path / "present").touch()
+        (path / "locked").mkdir(mode=0o700)
         yield path
 
 
@@ -27,6 +31,12 @@ def mix(cgroup, directory, count):
 
 def results_of_mix(count):
     return {"ok": count * 9 // 10, "ENOENT": count // 10}
+
+
+def refuse(cgroup, directory, *names):
+    """Has cat fail to open each name with EACCES. It opens nothing else that fails so."""
+    argv = [*AS_NOBODY, "/bin/cat", *(directory / "locked" / name for name in names)]
+    cgroup.run(argv, check=False, capture_output=True, env={"PATH": "/usr/bin"})
 
 
 class Bursts:

@@ -32,6 +32,11 @@ def overrides(sets, scope=None, settings=None):
     return [word for key, value in (chosen | (settings or {})).items() for word in ("-o", f"{key}={value}")]
 
 
+def events_in(records):
+    """How many events some kept records stand for."""
+    return sum(1 + record["similar"] for record in records)
+
+
 def _refuse_unscoped(argv):
     text = " ".join(argv) + (Path(argv[argv.index("run") + 2]).read_text() if "run" in argv else "")
     scoped = re.search(r" (--cgroup|--device|-p|-L|-u) |(cgroup|devices) ?= ?[^\s;]", text)
@@ -158,6 +163,15 @@ class Daemon(_Process):
             client.connect(str(self.socket))
             client.sendall(request + b"\n")
             return client.makefile("rb").read()
+
+    def events_command(self, *arguments):
+        return ["events", "-c", "/dev/null", "-o", f"daemon.socket={self.socket}", *map(str, arguments)]
+
+    def events(self, *arguments):
+        """The records of `sonde events --json`."""
+        done = run(*self.events_command("--json", *arguments))
+        assert done.returncode == 0, done.stderr
+        return [json.loads(line) for line in done.stdout.split("\n")[:-1]]
 
     def reload(self):
         """Returns whether the new settings were taken."""

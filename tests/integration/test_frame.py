@@ -107,7 +107,7 @@ def test_a_sink_gets_the_records_that_it_wishes_for_while_all_is_counted(cgroup,
         Server("mariadb", cgroup.child("db.service")) as server,
         Nginx(cgroup.child("web.service")) as site,
         server.connect("tcp") as client,
-        extended(SETS, cgroup, {"io.devices": disk.name}) as sonde,
+        extended(SETS, cgroup, {"io.devices": disk.name, "opens.keep_errors": "ENOTDIR"}) as sonde,
     ):
         pings = Pings(cgroup, tmp_path)
         for _ in range(10):
@@ -128,7 +128,8 @@ def test_a_sink_gets_the_records_that_it_wishes_for_while_all_is_counted(cgroup,
 
     def taken(name, *keys, **where):
         chosen = [record for record in records if record["set"] == name and where.items() <= record.items()]
-        assert all(record["tid"] for record in chosen)
+        # Block I/O is submitted before anyone knows how it will end, so only a trace pays for the thread.
+        assert all(bool(record["tid"]) == (name != "io") for record in chosen)
         return [tuple(record[key] for key in keys) for record in chosen]
 
     assert taken("nginx", "unit", "uri", "status") == [
@@ -143,7 +144,7 @@ def test_a_sink_gets_the_records_that_it_wishes_for_while_all_is_counted(cgroup,
     assert taken("io", "error", op="write") == [("EIO",)]
     opens = metrics.by("sonde_file_opens_total", "result", unit="cat.service")
     assert taken("opens", "path", unit="cat.service", error="ENOTDIR") == [("/dev/null/x",)]
-    assert len(taken("opens", unit="cat.service")) == opens.total() - opens["ok"] and opens["ok"] > 0
+    assert len(taken("opens", unit="cat.service")) == opens["ENOTDIR"] and opens["ok"] > 0
     assert (metrics.total(COMMANDS, command="query"), metrics.total(ANSWERS)) == (12, 12)
     assert metrics.total("sonde_block_io_bytes_total", comm="reader") == 8 * KIB
     assert "secret" not in sonde.output + metrics.text

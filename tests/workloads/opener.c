@@ -9,7 +9,8 @@
  *   opener uring           io_uring's odd cases: see odd_requests()
  *   opener backlog N NAME  N io_uring opens of a name that is absent, all in flight at once
  *   opener bursts          for each line "open N" or "other N" on stdin, makes N calls and prints the CPU
- *                          time of one
+ *                          time of one. "same N" and "many N" fail, on one name and on a new one each time
+ *                          in the directory "locked"
  */
 #include <err.h>
 #include <errno.h>
@@ -194,17 +195,25 @@ static double cpu_ns(void)
 
 static void run_bursts(void)
 {
-	char line[64], path[4096];
+	char line[64], path[4096], locked[64] = "locked/same";
+	long names = 0;
 
 	if (!realpath("present", path))
 		err(1, "present");
 	while (fgets(line, sizeof(line), stdin)) {
 		long count = strtol(line + strcspn(line, " "), NULL, 10);
 		bool opens = strncmp(line, "open", 4) == 0;
+		bool many = strncmp(line, "many", 4) == 0, fails = many || strncmp(line, "same", 4) == 0;
 		double start = cpu_ns();
 
-		for (long i = 0; i < count; i++)
+		for (long i = 0; i < count && !fails; i++)
 			opens ? close(open(path, O_RDONLY)) : getppid();
+		for (long i = 0; i < count && fails; i++) {
+			if (many)
+				snprintf(locked, sizeof(locked), "locked/%ld", names++);
+			if (open(many ? locked : "locked/same", O_RDONLY) >= 0)
+				errx(1, "an open did not fail");
+		}
 		printf("%f\n", (cpu_ns() - start) / (double)count);
 		fflush(stdout);
 	}

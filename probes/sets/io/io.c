@@ -40,7 +40,7 @@ static const struct metric_spec metrics[] = {
 
 struct io_state {
 	struct io_programs *programs;
-	struct io_records *records; /* while recording */
+	struct io_records *records; /* if any are wished for */
 	struct activity_member member;
 };
 
@@ -52,7 +52,7 @@ static int io_load(struct probe *probe)
 
 	probe->own_view = settings->top;
 	r = io_programs_load(probe, &state->programs);
-	if (r < 0 || !probe->recording)
+	if (r < 0 || !(probe->recording || probe->wish.failed))
 		return r;
 	state->records = io_records_new(probe, state->programs);
 	return state->records ? 0 : probe_fail(probe, ENOMEM, "out of memory");
@@ -139,17 +139,19 @@ static struct series *series_of(struct probe *probe, size_t metric, struct serie
 		       ?: metric_remember(probe->metrics[metric], key, look_up(probe, metric, event));
 }
 
-static void count(struct probe *probe, const struct io_completion *event)
+/* Returns the histogram that observed it, if any did. */
+static struct series *count(struct probe *probe, const struct io_completion *event)
 {
 	const struct io_header *header = &event->header;
 	struct series_hash key = key_of(event);
+	struct series *timed;
 
 	if (event->bytes && !(header->flags & IO_REFUSED))
 		series_add(series_of(probe, BYTES, key, event), event->bytes);
 	if (header->flags & IO_UNSEEN && event->requests)
 		series_add(series_of(probe, OPERATIONS, key, event), event->requests);
 	if (!(header->flags & IO_FIRST_PIECE))
-		return;
+		return NULL;
 	if (header->status) {
 		const char *labels[] = { event->device, io_op_name(header->op),
 					 io_status_name(header->status) };
@@ -157,10 +159,11 @@ static void count(struct probe *probe, const struct io_completion *event)
 		series_add(probe_series(probe, ERRORS, NULL, labels), 1);
 	}
 	if (!(header->flags & IO_ENDS_REQUEST))
-		return;
+		return NULL;
 	series_add(series_of(probe, OPERATIONS, key, event), 1);
-	if (header->flags & IO_HAS_DURATION)
-		series_observe(series_of(probe, DURATION, key, event), event->duration_ns);
+	timed = header->flags & IO_HAS_DURATION ? series_of(probe, DURATION, key, event) : NULL;
+	series_observe(timed, event->duration_ns);
+	return timed;
 }
 
 static void charge_activity(struct activities *activities, const struct io_completion *event)
@@ -177,6 +180,7 @@ static bool io_on_event(struct probe *probe, const void *event, size_t size)
 	const struct io_header *header = event;
 	struct io_state *state = probe->state;
 	struct activities *activities;
+	struct series *timed;
 
 	if (header->kind == IO_EVENT_LOW_ROOM) {
 		io_programs_make_room(probe, state->programs);
@@ -194,11 +198,11 @@ static bool io_on_event(struct probe *probe, const void *event, size_t size)
 	activities = activities_of(&state->member);
 	if (activities)
 		charge_activity(activities, event);
-	if (probe->counting)
-		count(probe, event);
-	if (probe_wants_record(probe, header->status,
+	timed = probe->counting ? count(probe, event) : NULL;
+	/* A request is counted once, so it is kept once, as its first piece. */
+	if ((probe->recording || header->flags & IO_FIRST_PIECE) && probe_wants_record(probe, header->status,
 			       header->flags & IO_HAS_DURATION ? completion->duration_ns : 0))
-		io_records_completion(probe, state->records, activities, event);
+		io_records_completion(probe, state->records, activities, event, size, timed);
 	return true;
 }
 
@@ -244,4 +248,5 @@ const struct probe_set io_set = {
 	.tick = io_tick,
 	.collect = io_collect,
 	.draw = io_draw,
+	.matches = io_records_match,
 };

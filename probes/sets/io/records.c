@@ -5,6 +5,7 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "probes/host/path.h"
+#include "probes/sets/io/devices.h"
 #include "probes/sets/io/names.h"
 #include "probes/sets/io/notes.h"
 #include "probes/sets/io/settings.h"
@@ -34,15 +35,15 @@ enum {
 
 const struct field io_fields[] = {
 	[SUBMITTER] = { "submitter", "SUBMITTER", -16 },
-	[DEVICE] = { "device", "DEVICE", -9 },
+	[DEVICE] = { "device", "DEVICE", -9, .role = FIELD_KIND },
 	[LAYER] = { "layer" },
-	[OP] = { "op", "OP", -7 },
+	[OP] = { "op", "OP", -7, .role = FIELD_KIND },
 	[SECTOR] = { "sector", "SECTOR", 10 },
 	[BYTES] = { "bytes", "BYTES", 8 },
 	[CAUSE] = { "cause", "CAUSE", -10 },
 	[SYSCALL] = { "syscall", "SYSCALL", -10 },
 	[DURATION] = { "duration_seconds", "LATENCY", 8 },
-	[ERROR] = { "error", "ERROR", -6 },
+	[ERROR] = { "error", "ERROR", -6, .role = FIELD_OUTCOME },
 	[FILE_PATH] = { "file" },
 	[PEER] = { "peer" },
 	[DIGEST] = { "digest" },
@@ -162,8 +163,8 @@ static struct value details(struct buffer *text, const struct value *values)
 	return BYTES_VALUE(text->data, text->size);
 }
 
-void io_records_completion(struct probe *probe, struct io_records *records, struct activities *activities,
-			   const struct io_completion *event)
+static void offer(struct probe *probe, struct io_records *records, struct activities *activities,
+			   const struct io_completion *event, bool has_sector, struct series *timed)
 {
 	const struct io_header *header = &event->header;
 	const struct io_origin *origin = header->flags & IO_HAS_ORIGIN ? &event->origin : NULL;
@@ -173,7 +174,7 @@ void io_records_completion(struct probe *probe, struct io_records *records, stru
 		[DEVICE] = text_value(event->device),
 		[LAYER] = text_value(io_layer_name(event->device)),
 		[OP] = text_value(io_op_name(header->op)),
-		[SECTOR] = header->op == IO_FLUSH ? NULL_VALUE : UINT_VALUE(event->sector),
+		[SECTOR] = header->op == IO_FLUSH || !has_sector ? NULL_VALUE : UINT_VALUE(event->sector),
 		[BYTES] = UINT_VALUE(event->bytes),
 		[CAUSE] = text_value(io_cause_name(header->cause)),
 		[DURATION] =
@@ -188,6 +189,7 @@ void io_records_completion(struct probe *probe, struct io_records *records, stru
 		.duration = values[DURATION],
 		.subject = values[FILE_PATH],
 		.values = values,
+		.series = { timed },
 	};
 
 	if (event->file && values[FILE_PATH].type == VALUE_NULL)
@@ -204,6 +206,7 @@ void io_records_completion(struct probe *probe, struct io_records *records, stru
 
 		if (origin->stack && !stack)
 			probe_count_lost(probe, LOSS_MAP_FULL, 1);
+		if (probe->recording)
 		values[SYSCALL] = text_value(io_syscall_name(origin->syscall, syscall));
 		values[PEER] = text_value(socket_peer_format(&origin->peer, peer));
 		if (stack)
@@ -216,6 +219,41 @@ void io_records_completion(struct probe *probe, struct io_records *records, stru
 	}
 	values[DETAILS] = details(&records->text, values);
 	probe_offer(probe, &record);
+}
+
+void io_records_completion(struct probe *probe, struct io_records *records, struct activities *activities,
+			   const struct io_completion *event, size_t size, struct series *timed)
+{
+	struct io_completion whole = { 0 };
+
+	memcpy(&whole, event, MIN(size, sizeof(whole)));
+	offer(probe, records, activities, &whole, size >= sizeof(whole), timed);
+}
+
+static bool is_on_device(const struct record *record, const char *name)
+{
+	struct io_watch watch = { 0 };
+
+	if (*name == '/')
+		io_device_resolve(IO_SYSFS_DEVICES, name, &watch);
+	return record->values[DEVICE].type == VALUE_TEXT &&
+	       strcmp(record->values[DEVICE].text, *name == '/' ? (const char *)watch.label : name) == 0;
+}
+
+bool io_records_match(const void *own, const struct record *record)
+{
+	const struct value *sector = &record->values[SECTOR], *bytes = &record->values[BYTES];
+	const struct io_settings *settings = own;
+	uint64_t first, last;
+
+	if (settings->sectors && io_parse_sectors(settings->sectors, &first, &last) &&
+	    (sector->type == VALUE_NULL || !bytes->number || sector->number > last ||
+	     sector->number + bytes->number / 512 <= first))
+		return false;
+	for (size_t i = 0; i < settings->traced_devices.count; i++)
+		if (is_on_device(record, settings->traced_devices.items[i]))
+			return true;
+	return settings->traced_devices.count == 0;
 }
 
 void io_records_draw(struct io_records *records, struct buffer *out)

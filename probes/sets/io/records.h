@@ -17,5 +17,8 @@ void io_records_free(struct io_records *records);
 void io_records_note(struct io_records *records, const struct io_header *event, size_t size);
 /* `activities` may be NULL. */
 void io_records_completion(struct probe *probe, struct io_records *records, struct activities *activities,
-			   const struct io_completion *event);
+			   const struct io_completion *event, size_t size, struct series *timed);
+
+/* For `sonde events`; a trace filters in the kernel. */
+bool io_records_match(const void *settings, const struct record *record);
 void io_records_draw(struct io_records *records, struct buffer *out);

@@ -82,9 +82,9 @@ const struct setting io_settings_table[] = {
 
 const struct setting io_trace_options[] = {
 	{ "device", SETTING_LIST, AT(traced_devices), "", "Only this block device; may be repeated.",
-	  .max = IO_DEVICES_MAX, .check = check_device, .argument = "NAME" },
+	  .max = IO_DEVICES_MAX, .check = check_device, .argument = "NAME", .filters = true },
 	{ "sectors", SETTING_STRING, AT(sectors), "", "Only I/O that touches these sectors of the disk.",
-	  .check = check_sectors, .argument = "FROM-TO" },
+	  .check = check_sectors, .argument = "FROM-TO", .filters = true },
 	{ "stack", SETTING_BOOL, AT(stack), "no", "Add the origin's kernel and user call stacks." },
 	{ "top", SETTING_BOOL, AT(top), "no", "Show a live table of bytes by origin and file." },
 	{ "peer", SETTING_BOOL, AT(peer), "no",

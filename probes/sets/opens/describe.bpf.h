@@ -17,6 +17,16 @@
 
 /* A watch needs the name of every open, whether or not there is to be a record. */
 const volatile bool has_watches;
+/* By errno: whether it is more than routine. */
+const volatile bool errors_kept[OPENS_ERRORS];
+
+static __always_inline bool opens_wants_record(int result)
+{
+	__u64 error = -(long)result;
+
+	barrier_var(error);
+	return sonde_wants_record(error < OPENS_ERRORS && errors_kept[error], 0);
+}
 
 struct workspace {
 	struct opens_event event;
@@ -124,7 +134,7 @@ __noinline int opens_submit_named(int slot, int length, int directory_fd, __u64 
 	barrier_var(size);
 	if (size > sizeof(*event))
 		size = sizeof(*event);
-	if (sonde.recording || event->header.route == OPENS_IO_URING)
+	if (opens_wants_record(event->header.result) || event->header.route == OPENS_IO_URING)
 		event->header.time_ns = bpf_ktime_get_ns();
 	return sonde_submit(event, size);
 }

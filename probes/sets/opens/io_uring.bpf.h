@@ -104,7 +104,8 @@ static __always_inline bool submit_start(struct workspace *space, int slot, stru
 	struct submission submission = { 0 };
 	long length = 0;
 
-	if (!has_watches && !sonde.recording)
+	/* It is too early to tell whether it will fail. */
+	if (!has_watches && !sonde_wants_record(true, 0))
 		return opens_submit_named(slot, 0, 0, 0);
 	if (entry || (BPF_CORE_READ(request, flags) & REQ_F_FAIL)) {
 		if (!bpf_probe_read_kernel(&submission, sizeof(submission), entry))
@@ -162,7 +163,7 @@ static __always_inline int on_start(struct io_kiocb *request, const void *entry,
 	space->event.header = (struct opens_header){ .route = OPENS_IO_URING, .marks = OPENS_REQUEST_STARTS };
 	space->event.request = (struct opens_request){ address, user_data };
 	space->event.flags = 0;
-	sonde_identify(&space->event.task);
+	sonde_identify_for(&space->event.task, sonde_wants_record(true, 0));
 	if (sonde_task_wanted(&space->event.task))
 		track(space, slot, request, entry);
 	opens_scratch_release(slot);

@@ -70,7 +70,7 @@ SYSCALL_PROGRAM(opens_sys_exit)
 
 	if ((sonde.filter.failures_only && (int)result >= 0) || !sonde_in_scope())
 		return 0;
-	if (!has_watches && !sonde_wants_record((int)result < 0, 0)) {
+	if (!has_watches && !opens_wants_record(result)) {
 		submit_brief(result);
 		return 0;
 	}
@@ -78,7 +78,7 @@ SYSCALL_PROGRAM(opens_sys_exit)
 	space = opens_scratch_at(slot);
 	if (!space)
 		return 0;
-	sonde_identify(&space->event.task);
+	sonde_identify_for(&space->event.task, opens_wants_record(result));
 	if (sonde_task_wanted(&space->event.task))
 		submit_whole(space, slot, regs, result);
 	opens_scratch_release(slot);

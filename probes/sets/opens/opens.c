@@ -13,13 +13,13 @@
 
 struct opens_settings {
 	struct pair_list watches;
-	struct string_list errors;
+	struct string_list errors, keep_errors;
 };
 
 struct opens {
 	struct opens_bpf *skeleton;
 	bool sees_io_uring;
-	bool errors_wanted[ERRNO_MAX + 1];
+	bool errors_kept[OPENS_ERRORS];
 	struct table requests;
 	struct buffer path, flags;
 	struct buffer real_path; /* of the open that is being reported */
@@ -42,6 +42,9 @@ static bool check_error(const char *name, struct buffer *why)
 }
 
 static const struct setting settings[] = {
+	{ "keep_errors", SETTING_LIST, offsetof(struct opens_settings, keep_errors),
+	  "EACCES, EPERM, EROFS, EMFILE, ENFILE, ENOSPC, EDQUOT, EIO",
+	  "The daemon keeps records of opens that fail with one of these errors.", .check = check_error },
 	{ "watch", SETTING_PAIRS, offsetof(struct opens_settings, watches), NULL,
 	  "Counts the opens whose full or real path matches a pattern, under its name.", .check = check_watch,
 	  .live = true },
@@ -50,7 +53,7 @@ static const struct setting settings[] = {
 
 static const struct setting trace_options[] = {
 	{ "error", SETTING_LIST, offsetof(struct opens_settings, errors), NULL,
-	  "Only opens that fail with one of these errors.", .check = check_error, .argument = "ERRNO,..." },
+	  "Only opens that fail with one of these errors.", .check = check_error, .argument = "ERRNO,...", .filters = true },
 	{ 0 },
 };
 
@@ -71,8 +74,10 @@ static const struct metric_spec metrics[] = {
 	{ 0 },
 };
 
+#define ERROR_FIELD 2
+
 static const struct field fields[] = {
-	{ "syscall" }, { "fd", "FD", 4 }, { "error", "ERR", -7 }, { "path", "PATH" }, { "full_path" },
+	{ "syscall" }, { "fd", "FD", 4 }, [ERROR_FIELD] = { "error", "ERR", -7, .role = FIELD_OUTCOME }, { "path", "PATH", .role = FIELD_KIND }, { "full_path", .role = FIELD_KIND },
 	{ "flags" },   { "flag_names" },  { "truncated" },	  { "real_path" },    { 0 },
 };
 
@@ -116,6 +121,14 @@ static void on_request_exit(void *user, void *entry, enum table_exit why)
 		probe_count_lost(probe, LOSS_UNMATCHED, 1);
 }
 
+static bool lists_error(const struct string_list *names, int error)
+{
+	for (size_t i = 0; i < names->count; i++)
+		if (errno_from_name(names->items[i]) == error)
+			return true;
+	return false;
+}
+
 static int opens_load(struct probe *probe)
 {
 	static const unsigned syscalls[] = {
@@ -126,8 +139,8 @@ static int opens_load(struct probe *probe)
 	struct opens *opens = probe->state;
 	int r;
 
-	for (size_t i = 0; i < config->errors.count; i++)
-		opens->errors_wanted[errno_from_name(config->errors.items[i])] = true;
+	for (int error = 1; error < OPENS_ERRORS; error++)
+		opens->errors_kept[error] = lists_error(&config->keep_errors, error);
 	probe->filter.failures_only |= config->errors.count > 0;
 	opens->requests = (struct table){ .max_entries = REQUESTS_MAX,
 					  .max_bytes = REQUESTS_BYTES_MAX,
@@ -137,6 +150,7 @@ static int opens_load(struct probe *probe)
 	if (!opens->skeleton)
 		return probe_fail(probe, errno, "cannot open the BPF object: %m");
 	opens->skeleton->rodata->has_watches = config->watches.count;
+	memcpy(opens->skeleton->rodata->errors_kept, opens->errors_kept, sizeof(opens->errors_kept));
 	opens->sees_io_uring = choose_io_uring_programs(probe, opens->skeleton);
 	r = probe_load(probe, opens->skeleton->skeleton);
 	if (r == 0)
@@ -220,6 +234,19 @@ static void count(struct probe *probe, const struct opens_event *event, size_t s
 	}
 }
 
+static bool is_kept(const struct opens *opens, int result)
+{
+	return result < 0 && result > -OPENS_ERRORS && opens->errors_kept[-result];
+}
+
+static bool opens_matches(const void *own, const struct record *record)
+{
+	const struct string_list *errors = &((const struct opens_settings *)own)->errors;
+	const struct value *error = &record->values[ERROR_FIELD];
+
+	return errors->count == 0 || (error->type == VALUE_TEXT && lists_error(errors, errno_from_name(error->text)));
+}
+
 static void offer(struct probe *probe, const struct opens_event *event, size_t size)
 {
 	static const char *const routes[OPENS_ROUTES] = { "open", "creat", "openat", "openat2", "io_uring" };
@@ -227,9 +254,9 @@ static void offer(struct probe *probe, const struct opens_event *event, size_t s
 	const struct opens_header *header = &event->header;
 	struct opens *opens = probe->state;
 	int error = header->result < 0 ? MIN(-header->result, ERRNO_MAX) : 0;
-	struct record record = { .time_ns = header->time_ns, .task = &event->task, .failed = error };
+	struct record record = { .time_ns = header->time_ns, .task = &event->task, .failed = error, .routine = !is_kept(opens, header->result) };
 
-	if (config->errors.count && !opens->errors_wanted[error])
+	if (config->errors.count && !lists_error(&config->errors, error))
 		return;
 	if (opens_name(event, size))
 		record.subject = BYTES_VALUE(event->text, header->name_size - 1U);
@@ -260,7 +287,7 @@ static void report(struct probe *probe, const struct opens_event *event, size_t 
 {
 	if (probe->counting)
 		count(probe, event, size);
-	if (probe_wants_record(probe, event->header.result < 0, 0))
+	if (probe_wants_record(probe, is_kept(probe->state, event->header.result), 0))
 		offer(probe, event, size);
 }
 
@@ -327,4 +354,5 @@ const struct probe_set opens_set = {
 	.configure = opens_configure,
 	.on_event = opens_on_event,
 	.tick = opens_tick,
+	.matches = opens_matches,
 };

@@ -1,0 +1,58 @@
+/* The daemon's sink. It puts what was slow or failed in the store, and hands it out again. */
+#pragma once
+
+#include "daemon/kept_record.h"
+#include "daemon/settings.h"
+
+#define JOURNAL_RECORDS_A_MINUTE 200
+/* About so much of the store is read in one turn of the event loop. */
+#define KEPT_PAGE_BYTES ((size_t)256 * 1024)
+
+enum {
+	KEEPER_RECORDS,
+	KEEPER_EVENTS,
+	KEEPER_DROPPED,
+	KEEPER_BYTES,
+	KEEPER_SPAN,
+	KEEPER_JOURNAL,
+	KEEPER_METRICS
+};
+
+struct keeper {
+	struct sink sink; /* first, so that either leads to the other */
+	struct keep_settings settings;
+	struct kept_store *store;
+	bool has_run[SETS_MAX]; /* the set has been enabled, so it has series here */
+	uint16_t run;
+	uint64_t seed; /* so that nobody can make two kinds collide */
+	int64_t wall_offset_ns;
+	uint64_t now_ns; /* of the last drain */
+
+	bool to_journal;
+	struct journal *journal;
+	uint64_t journal_skipped;
+
+	struct metrics *metrics;
+	struct metric *families[KEEPER_METRICS];
+	struct kept_record unpacked;
+};
+
+struct keeper *keeper_new(struct metrics *metrics);
+/* The minute at hand still goes to the journal. */
+void keeper_free(struct keeper *keeper);
+void keeper_configure(struct keeper *keeper, const struct settings *settings);
+
+/* Brings its own metrics up to date. */
+void keeper_export(struct keeper *keeper);
+
+/* Replies for the local socket: see struct kept_page. */
+void keeper_put_page(struct keeper *keeper, const struct kept_query *query, struct buffer *out);
+void keeper_put_one(struct keeper *keeper, uint64_t id, struct buffer *out);
+void keeper_put_running(struct keeper *keeper, struct probes *probes, struct buffer *out);
+
+/* Good until the next call. NULL for want of memory. */
+const struct kept_record *keeper_unpack(struct keeper *keeper, const struct kept *kept);
+
+/* Newest first. */
+void keeper_visit_latest(struct keeper *keeper, size_t count,
+			 void (*visit)(void *user, const struct kept_record *record), void *user);
