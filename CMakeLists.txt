@@ -16,7 +16,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 pkg_check_modules(LIBBPF REQUIRED IMPORTED_TARGET libbpf>=1.1)
-foreach(library inih json-c libcap libelf libmicrohttpd libsystemd libxxhash zlib)
+foreach(library inih json-c libcap libelf libmicrohttpd libsystemd libxxhash ncursesw zlib)
   pkg_check_modules(${library} REQUIRED IMPORTED_TARGET ${library})
 endforeach()
 
@@ -78,8 +78,8 @@ add_folder(probes probes/host probes/core probes/names probes/activity probes/so
            probes/sets ${set_folders})
 target_link_libraries(probes PUBLIC exporters Threads::Threads PkgConfig::LIBBPF PkgConfig::libcap
                       PkgConfig::libelf PkgConfig::json-c)
-add_folder(daemon daemon)
-target_link_libraries(daemon PUBLIC probes)
+add_folder(daemon daemon daemon/top)
+target_link_libraries(daemon PUBLIC probes PkgConfig::ncursesw)
 
 add_executable(sonde daemon/main.c)
 target_link_libraries(sonde PRIVATE daemon)

@@ -15,3 +15,4 @@ int command_check(int argc, char **argv);
 int command_doctor(int argc, char **argv);
 int command_trace(int argc, char **argv);
 int command_events(int argc, char **argv);
+int command_top(int argc, char **argv);

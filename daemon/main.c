@@ -18,6 +18,7 @@ static const struct command {
 	{ "doctor", command_doctor, "say whether each probe set can run here, and what it finds" },
 	{ "trace", command_trace, "print events live" },
 	{ "events", command_events, "print the daemon's records of what was slow or failed" },
+	{ "top", command_top, "show the daemon's rates, errors and latencies on a full screen" },
 };
 
 static void print_usage(FILE *out)
@@ -44,7 +45,7 @@ static int run_command(int argc, char **argv)
 	if (suggestion.best)
 		log_error("unknown command \"%s\"; did you mean \"%s\"?", argv[0], suggestion.best);
 	else
-		log_error("unknown command \"%s\"; the commands are run, check, doctor, trace and events", argv[0]);
+		log_error("unknown command \"%s\"; the commands are run, check, doctor, trace, events and top", argv[0]);
 	return EXIT_USAGE;
 }
 

@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "daemon/top/reading.h"
+
 static const char *take_word(char **text)
 {
 	char *word = *text;
@@ -60,6 +62,8 @@ static const struct {
 	{ "events", answer_events },
 	{ "event", answer_event },
 	{ "running", answer_running },
+	{ "sets", answer_sets },
+	{ "series", answer_series },
 };
 
 int requests_answer(void *user, char *request, struct buffer *reply)

@@ -27,7 +27,7 @@ _sonde() {
 	_init_completion -n = || return
 
 	if ((cword == 1)); then
-		_sonde_offer -W 'run check doctor trace --help --version'
+		_sonde_offer -W 'run check doctor trace top --help --version'
 		return
 	fi
 
@@ -43,6 +43,8 @@ _sonde() {
 		;;
 	*)
 		if [[ ${words[1]} == trace && $cword == 2 && $cur != -* ]]; then
+			_sonde_sets "$1"
+		elif [[ ${words[1]} == top && $cword == 2 && $cur != -* && $cur != *,* ]]; then
 			_sonde_sets "$1"
 		elif [[ $cur == -* || ${words[1]} != trace ]]; then
 			_sonde_offer -W "$(_sonde_options "$1" "${words[1]}")"

@@ -16,6 +16,7 @@
 #include "config/setting.h"
 #include "exporters/metrics.h"
 #include "exporters/record.h"
+#include "exporters/top_view.h"
 #include "probes/event.h"
 
 /* More than any set's own limits let it have. One beyond it is counted as lost. */
@@ -79,6 +80,7 @@ struct probe_set {
 	const struct metric_spec *metrics;  /* ends in { 0 } */
 	const struct field *fields;	    /* after the common ones; a table starts with PID and COMM */
 	const struct field *running_fields; /* those of what `list_running` offers */
+	const struct top_view *views;	    /* the tables on its page of `sonde top` */
 	const struct capability_need *capabilities;
 	bool timed;    /* its records have a duration, so --slower and --histogram apply */
 	bool caseless; /* REGEX ignores case */

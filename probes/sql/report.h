@@ -77,6 +77,7 @@ enum sql_metric {
 /* clang-format on */
 
 extern const struct field sql_fields[];
+extern const struct top_view sql_views[];
 
 /* Part of a SQL set's settings. All of them can be marked `live`. */
 struct sql_settings {

@@ -13,7 +13,7 @@ from harness.util import BUILD, ROOT, SONDE, command
 
 PACKAGING = ROOT / "packaging"
 UNIT = ROOT / "systemd/sonde.service"
-COMMANDS = ("run", "check", "doctor", "trace")
+COMMANDS = ("run", "check", "doctor", "trace", "top")
 
 
 @pytest.fixture(scope="module")
@@ -87,7 +87,7 @@ def complete(line):
 
 def test_completion():
     assert complete("sonde d") == {"doctor"}
-    assert complete("sonde trace ") == set(sonde.SETS)
+    assert complete("sonde trace ") == complete("sonde top ") == set(sonde.SETS)
     assert complete("sonde trace opens,") == {f"opens,{name}" for name in sonde.SETS if name != "opens"}
     assert complete("sonde run -o metrics.m") == {"metrics.max_series="}
     assert complete("sonde trace opens -u roo") == {"root"}

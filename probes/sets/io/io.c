@@ -38,6 +38,30 @@ static const struct metric_spec metrics[] = {
 	{ 0 },
 };
 
+/* clang-format off */
+static const struct top_view views[] = {
+	{ .keys = { { "device" }, { "layer", .overlaps = true } },
+	  .figures = { { "OPS", FIGURE_COUNT, OPERATIONS },
+		       { "READ", FIGURE_BYTES, BYTES, { "op", "read" } },
+		       { "WRITE", FIGURE_BYTES, BYTES, { "op", "write" } },
+		       LATENCY_FIGURES(DURATION) },
+	  .overview = true },
+	{ .keys = { { "error" }, { "device" }, { "op" } },
+	  .figures = { { "ERRORS", FIGURE_FAULTS, ERRORS } },
+	  .overview = true, .no_total = true },
+	{ .keys = { { "comm" }, WHO_KEYS, { "device" } },
+	  .figures = { { "BYTES", FIGURE_BYTES, BYTES, { "op", "@(read|write)" } },
+		       { "READ", FIGURE_BYTES, BYTES, { "op", "read" } },
+		       { "WRITE", FIGURE_BYTES, BYTES, { "op", "write" } },
+		       { "OPS", FIGURE_COUNT, OPERATIONS } },
+	  .no_total = true },
+	{ .keys = { { "op" }, { "device" } },
+	  .figures = { { "OPS", FIGURE_COUNT, OPERATIONS }, LATENCY_FIGURES(DURATION) },
+	  .no_total = true },
+	{ 0 },
+};
+/* clang-format on */
+
 struct io_state {
 	struct io_programs *programs;
 	struct io_records *records; /* if any are wished for */
@@ -235,6 +259,7 @@ const struct probe_set io_set = {
 	.state_size = sizeof(struct io_state),
 	.ring_size = "4M",
 	.metrics = metrics,
+	.views = views,
 	.fields = io_fields,
 	.timed = true,
 	.services = (const struct probe_service *const[]){ &activity_service, NULL },

@@ -289,6 +289,7 @@ const struct probe_set mysql_set = {
 	.state_size = sizeof(struct mysql_state),
 	.ring_size = "4M",
 	.metrics = metrics,
+	.views = sql_views,
 	.fields = sql_fields,
 	.capabilities = capabilities,
 	.timed = true,

@@ -68,6 +68,20 @@ static const struct metric_spec metrics[] = {
 	{ 0 },
 };
 
+/* clang-format off */
+static const struct top_view views[] = {
+	{ .keys = { { "location" }, { "server" }, WHO_KEYS },
+	  .figures = { { "REQS", FIGURE_COUNT, REQUESTS },
+		       { "4XX", FIGURE_COUNT, REQUESTS, { "status", "4*" } },
+		       { "5XX", FIGURE_FAULTS, REQUESTS, { "status", "5*" } },
+		       LATENCY_FIGURES(DURATION) },
+	  .overview = true },
+	{ .keys = { { "status" }, { "method" }, { "location" }, { "server" }, WHO_KEYS },
+	  .figures = { { "REQS", FIGURE_COUNT, REQUESTS, { "status", "[45]*" } } } },
+	{ 0 },
+};
+/* clang-format on */
+
 static const struct field fields[] = {
 	{ "status", "STATUS", 6 },   { "duration_seconds", "DURATION", 9 },
 	{ "server", "SERVER", -16 }, { "location", "LOCATION", -16 },
@@ -251,6 +265,7 @@ const struct probe_set nginx_set = {
 	.state_size = sizeof(struct nginx_state),
 	.ring_size = "2M",
 	.metrics = metrics,
+	.views = views,
 	.fields = fields,
 	.capabilities = capabilities,
 	.timed = true,

@@ -74,6 +74,22 @@ static const struct metric_spec metrics[] = {
 	{ 0 },
 };
 
+/* clang-format off */
+static const struct top_view views[] = {
+	{ .keys = { { "comm" }, WHO_KEYS },
+	  .figures = { { "OPENS", FIGURE_COUNT, OPENS },
+		       { "ENOENT", FIGURE_COUNT, OPENS, { "result", "ENOENT" } },
+		       { "ERRORS", FIGURE_FAULTS, OPENS, { "result", "@(ok|ENOENT)", .negated = true } } },
+	  .overview = true },
+	{ .keys = { { "result", "error" }, { "comm" }, WHO_KEYS },
+	  .figures = { { "OPENS", FIGURE_COUNT, OPENS, { "result", "ok", .negated = true } } } },
+	{ .keys = { { "watch" }, { "result" }, { "comm" }, WHO_KEYS },
+	  .figures = { { "OPENS", FIGURE_COUNT, WATCH_OPENS } },
+	  .no_total = true },
+	{ 0 },
+};
+/* clang-format on */
+
 #define ERROR_FIELD 2
 
 static const struct field fields[] = {
@@ -346,6 +362,7 @@ const struct probe_set opens_set = {
 	.state_size = sizeof(struct opens),
 	.ring_size = "4M",
 	.metrics = metrics,
+	.views = views,
 	.fields = fields,
 	.stands_alone = true,
 	.load = opens_load,

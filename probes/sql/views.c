@@ -1,0 +1,26 @@
+/* The page of `sonde top` that SQL sets share. */
+#include "probes/sql/report.h"
+
+/* clang-format off */
+#define SIDE_KEY { "side", .overlaps = true }
+#define FAILED { "result", "ok", .negated = true }
+
+const struct top_view sql_views[] = {
+	{ .keys = { { "digest", "statement" }, SIDE_KEY },
+	  .figures = { { "TIME", FIGURE_TIME, SQL_STATEMENT_DURATION },
+		       { "RUNS", FIGURE_COUNT, SQL_STATEMENT_DURATION },
+		       LATENCY_FIGURES(SQL_STATEMENT_DURATION) },
+	  .overview = true },
+	{ .keys = { { "operation" }, SIDE_KEY, WHO_KEYS },
+	  .figures = { { "CMDS", FIGURE_COUNT, SQL_COMMANDS },
+		       { "ERRORS", FIGURE_FAULTS, SQL_COMMANDS, FAILED },
+		       LATENCY_FIGURES(SQL_COMMAND_DURATION) },
+	  .overview = true },
+	{ .keys = { { "result", "error" }, { "operation" }, SIDE_KEY, WHO_KEYS },
+	  .figures = { { "ERRORS", FIGURE_FAULTS, SQL_COMMANDS, FAILED } } },
+	{ .keys = { { "digest", "disk I/O of statement" } },
+	  .figures = { { "READ", FIGURE_BYTES, SQL_STATEMENT_IO, { "op", "read" } },
+		       { "WRITE", FIGURE_BYTES, SQL_STATEMENT_IO, { "op", "write" } } } },
+	{ 0 },
+};
+/* clang-format on */
