@@ -25,8 +25,8 @@ static bool take_span(const char **text, uint64_t *ns)
 {
 	static const struct {
 		const char *name, *unit;
-	} units[] = { { "seconds", "s" }, { "secs", "s" },  { "minutes", "m" }, { "mins", "m" },
-		      { "hours", "h" },	  { "hrs", "h" }, { "days", "d" } };
+	} units[] = { { "seconds", "s" }, { "secs", "s" }, { "minutes", "m" }, { "mins", "m" },
+		      { "hours", "h" },	  { "hrs", "h" },  { "days", "d" } };
 	int digits = (int)strspn(*text, "0123456789.");
 	const char *name = *text + digits + strspn(*text + digits, " ");
 	char quantity[TEXT_BYTES_MAX + 2];

@@ -57,7 +57,7 @@ struct setting {
 	bool (*check)(const char *text, struct buffer *why);
 	const char *argument; /* what `sonde trace -h` calls the option's value: "FROM-TO" */
 	bool live;	      /* a reload that changes it restarts nothing */
-	bool filters; /* an option that only chooses among records, so `sonde events` takes it too */
+	bool filters;	      /* an option that only chooses among records, so `sonde events` takes it too */
 };
 
 /* Parses `text` into the struct at `base`. On failure the old value stays, and `why` has the cause. */

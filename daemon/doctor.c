@@ -86,7 +86,9 @@ int command_doctor(int argc, char **argv)
 	_cleanup_(doctor_clear) struct doctor doctor = { .lock = PTHREAD_MUTEX_INITIALIZER };
 	/* So that the sets load the programs that the daemon's would. */
 	struct sink keeper = { .wish = KEEPING_WISH, .keeps = true, .muted = true };
-	struct probes_options options = { .sinks = { &keeper }, .on_log = on_log, .on_settled = on_settled, .user = &doctor };
+	struct probes_options options = {
+		.sinks = { &keeper }, .on_log = on_log, .on_settled = on_settled, .user = &doctor
+	};
 	struct settings_sources sources;
 	struct utsname system = { 0 };
 	int status = arguments_load(

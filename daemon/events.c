@@ -1,4 +1,5 @@
-/* `sonde events`: the daemon's kept records on stdout. Filters run here, so that no REGEX can slow the daemon. */
+/* `sonde events`: the daemon's kept records on stdout. Filters run here, so that no REGEX can slow the
+ * daemon. */
 #include <errno.h>
 #include <fts.h>
 #include <sys/stat.h>
@@ -57,7 +58,8 @@ static int list_cgroups(struct events *events)
 		return -errno;
 	for (const FTSENT *entry; (entry = fts_read(walk));)
 		if (entry->fts_info == FTS_D && !is_listed(&events->cgroups, entry->fts_statp->st_ino))
-			buffer_append(&events->cgroups, &(uint64_t){ entry->fts_statp->st_ino }, sizeof(uint64_t));
+			buffer_append(&events->cgroups, &(uint64_t){ entry->fts_statp->st_ino },
+				      sizeof(uint64_t));
 	fts_close(walk);
 	return 0;
 }
@@ -73,7 +75,8 @@ static bool passes(const struct events *events, size_t set)
 		return false;
 	if (common->cgroup && !is_listed(&events->cgroups, events->record.task.cgroup_id))
 		return false;
-	if (row->id && row->set->matches && !row->set->matches(common->settings.probes.sets[set]->own, row->record))
+	if (row->id && row->set->matches &&
+	    !row->set->matches(common->settings.probes.sets[set]->own, row->record))
 		return false;
 	return record_filter_passes(&common->options.filter, row->set, row->record, row->name);
 }
@@ -95,7 +98,8 @@ static int print_list(struct events *events)
 
 	for (size_t i = 0; r == 0 && filter->container && i < events->list.count; i++) {
 		r = kept_list_get(&events->list, i, &events->record);
-		filter->container_is_name |= r == 0 && container_is_called(filter->container, &events->record.name);
+		filter->container_is_name |=
+			r == 0 && container_is_called(filter->container, &events->record.name);
 	}
 	for (size_t i = 0; r == 0 && i < events->list.count; i++) {
 		r = kept_list_get(&events->list, i, &events->record);
@@ -125,18 +129,21 @@ static int fetch_kept(struct events *events, uint64_t after_id)
 {
 	const struct events_arguments *arguments = &events->arguments;
 	int r = kept_list_fetch(&events->list, arguments->common.settings.socket,
-				(struct kept_query){ after_id, arguments->since_ns, arguments->until_ns }, &events->error);
+				(struct kept_query){ after_id, arguments->since_ns, arguments->until_ns },
+				&events->error);
 
 	if (r < 0 || events->list.page.complete_from_wall_ns)
 		return r;
-	buffer_puts(&events->error, "the daemon keeps no records, since keep in [events] is 0; set it and reload");
+	buffer_puts(&events->error,
+		    "the daemon keeps no records, since keep in [events] is 0; set it and reload");
 	return -ENODATA;
 }
 
 static int print_kept(struct events *events)
 {
 	const struct events_arguments *arguments = &events->arguments;
-	uint64_t end_ns = arguments->common.duration_ns ? monotonic_ns() + arguments->common.duration_ns : UINT64_MAX;
+	uint64_t end_ns =
+		arguments->common.duration_ns ? monotonic_ns() + arguments->common.duration_ns : UINT64_MAX;
 	int r = fetch_kept(events, 0);
 
 	if (r < 0)
@@ -147,7 +154,8 @@ static int print_kept(struct events *events)
 		tell_of_gaps(events);
 	for (bool more = arguments->follow; r == 0 && more;) {
 		usleep(FOLLOW_EVERY_US);
-		more = monotonic_ns() < end_ns && (!arguments->until_ns || clock_ns(CLOCK_REALTIME) < arguments->until_ns);
+		more = monotonic_ns() < end_ns &&
+		       (!arguments->until_ns || clock_ns(CLOCK_REALTIME) < arguments->until_ns);
 		r = fetch_kept(events, events->list.page.last_id) ?: print_list(events);
 	}
 	return r;
@@ -155,7 +163,8 @@ static int print_kept(struct events *events)
 
 static int print_running(struct events *events)
 {
-	int r = kept_list_fetch_running(&events->list, events->arguments.common.settings.socket, &events->error);
+	int r = kept_list_fetch_running(&events->list, events->arguments.common.settings.socket,
+					&events->error);
 
 	if (r < 0)
 		return r;
@@ -175,8 +184,8 @@ static int print_one(struct events *events)
 	if (r < 0)
 		return r;
 	if (events->list.count == 0 || run != events->list.page.run) {
-		buffer_printf(error, "the record %s has gone: %s. It was made at about ", events->arguments.id,
-			      kept_why_gone(run == events->list.page.run));
+		buffer_printf(error, "the record %s has gone: %s. It was made at about ",
+			      events->arguments.id, kept_why_gone(run == events->list.page.run));
 		rows_put_time(error, id * NS_PER_US);
 		buffer_puts(error, "; try --since and --until, or the journal if journal = yes");
 		return -ENOENT;
@@ -205,9 +214,13 @@ int command_events(int argc, char **argv)
 		.wide = options->wide,
 		.time = true,
 		.kept = !arguments->running,
-		.fields = !only ? NULL : arguments->running ? only->running_fields : only->fields,
+		.fields = !only		       ? NULL
+			  : arguments->running ? only->running_fields
+					       : only->fields,
 	};
-	r = arguments->id ? print_one(&events) : arguments->running ? print_running(&events) : print_kept(&events);
+	r = arguments->id	 ? print_one(&events)
+	    : arguments->running ? print_running(&events)
+				 : print_kept(&events);
 	if (r == 0 || events.reader_left)
 		return EXIT_SUCCESS;
 	if (events.error.size)

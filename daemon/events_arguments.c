@@ -51,10 +51,12 @@ static int parse_times(struct events_arguments *arguments)
 
 	if (arguments->since && moment_parse(arguments->since, now_ns, 0, &arguments->since_ns) < 0)
 		return arguments_fault(bad, arguments->since, "--since");
-	if (arguments->until && moment_parse(arguments->until, now_ns, arguments->since_ns, &arguments->until_ns) < 0)
+	if (arguments->until &&
+	    moment_parse(arguments->until, now_ns, arguments->since_ns, &arguments->until_ns) < 0)
 		return arguments_fault(bad, arguments->until, "--until");
 	if (arguments->until && arguments->until_ns <= arguments->since_ns)
-		return arguments_fault("--until \"%s\" is not later than --since \"%s\"", arguments->until, arguments->since);
+		return arguments_fault("--until \"%s\" is not later than --since \"%s\"", arguments->until,
+				       arguments->since);
 	return CARRY_ON;
 }
 
@@ -67,7 +69,8 @@ static int check_running(struct trace_arguments *common)
 		any |= common->options.chosen[i];
 	}
 	if (!any)
-		return arguments_fault("no chosen set can honour --running: they list nothing that is in progress");
+		return arguments_fault(
+			"no chosen set can honour --running: they list nothing that is in progress");
 	if (common->has_set_options)
 		return arguments_fault("--running cannot go with a set's own options");
 	return CARRY_ON;
@@ -87,9 +90,11 @@ int events_arguments_parse(struct events_arguments *arguments, int argc, char **
 	if (arguments->common.duration_ns && !arguments->follow)
 		return arguments_fault("-d goes with --follow; for the last 10 minutes, use --since -10m");
 	if (arguments->common.options.histogram)
-		return arguments_fault("kept records are a sample, so --histogram would mislead; see the status page, or `sonde trace`");
+		return arguments_fault(
+			"kept records are a sample, so --histogram would mislead; see the status page, or `sonde trace`");
 	if (arguments->id && !kept_id_parse(arguments->id, &id, &run))
-		return arguments_fault("bad value \"%s\" for --id: expected an id such as " KEPT_ID_EXAMPLE, arguments->id);
+		return arguments_fault("bad value \"%s\" for --id: expected an id such as " KEPT_ID_EXAMPLE,
+				       arguments->id);
 	status = arguments->running ? check_running(&arguments->common) : CARRY_ON;
 	return status == CARRY_ON ? parse_times(arguments) : status;
 }

@@ -31,8 +31,8 @@ static int listing_read(struct stream *stream, struct buffer *out)
 
 	listing->out = out;
 	/* JSON is a few times the size of what is kept. */
-	listing->query.after_id =
-		kept_store_list(listing->keeper->store, &listing->query, STREAM_PIECE_BYTES / 4, put_line, listing);
+	listing->query.after_id = kept_store_list(listing->keeper->store, &listing->query,
+						  STREAM_PIECE_BYTES / 4, put_line, listing);
 	return out->failed ? -ENOMEM : listing->query.after_id != 0;
 }
 
@@ -60,7 +60,8 @@ static unsigned serve_one(struct listing *listing, const char *text)
 	if (kept)
 		put_line(listing, kept);
 	else
-		buffer_printf(listing->out, "That record has gone: %s.\n", kept_why_gone(run == listing->keeper->run));
+		buffer_printf(listing->out, "That record has gone: %s.\n",
+			      kept_why_gone(run == listing->keeper->run));
 	return kept ? 200 : 410;
 }
 
@@ -78,13 +79,15 @@ static unsigned read_arguments(struct listing *listing, const struct http_reques
 		buffer_puts(listing->out, "Bad set: expected the name of one that the status page lists.\n");
 	else if ((since && moment_parse(since, now_ns, 0, &query->since_wall_ns) < 0) ||
 		 (until && moment_parse(until, now_ns, query->since_wall_ns, &query->until_wall_ns) < 0))
-		buffer_puts(listing->out, "Bad since or until: expected a time such as " MOMENT_EXAMPLES ".\n");
+		buffer_puts(listing->out,
+			    "Bad since or until: expected a time such as " MOMENT_EXAMPLES ".\n");
 	else
 		return 200;
 	return 400;
 }
 
-void events_page_serve(struct keeper *keeper, const struct http_request *request, struct http_response *response)
+void events_page_serve(struct keeper *keeper, const struct http_request *request,
+		       struct http_response *response)
 {
 	struct listing listing = {
 		{ listing_read, listing_held_bytes, listing_free },

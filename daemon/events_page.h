@@ -4,4 +4,5 @@
 #include "daemon/keeper.h"
 #include "exporters/http.h"
 
-void events_page_serve(struct keeper *keeper, const struct http_request *request, struct http_response *response);
+void events_page_serve(struct keeper *keeper, const struct http_request *request,
+		       struct http_response *response);

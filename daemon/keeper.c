@@ -15,20 +15,30 @@
 _Static_assert(SETS_MAX <= KEPT_SOURCES_MAX, "each set is a source");
 
 static const struct metric_spec specs[KEEPER_METRICS] = {
-	[KEEPER_RECORDS] = { "sonde_kept_records", METRIC_GAUGE, "Records that are kept now.", { LABEL("set") },
+	[KEEPER_RECORDS] = { "sonde_kept_records",
+			     METRIC_GAUGE,
+			     "Records that are kept now.",
+			     { LABEL("set") },
 			     .pinned = true },
-	[KEEPER_EVENTS] = { "sonde_kept_events_total", METRIC_COUNTER,
+	[KEEPER_EVENTS] = { "sonde_kept_events_total",
+			    METRIC_COUNTER,
 			    "Slow or failed events that were kept, or counted as similar to one that was.",
-			    { LABEL("set") }, .pinned = true },
-	[KEEPER_DROPPED] = { "sonde_kept_events_dropped_total", METRIC_COUNTER,
+			    { LABEL("set") },
+			    .pinned = true },
+	[KEEPER_DROPPED] = { "sonde_kept_events_dropped_total",
+			     METRIC_COUNTER,
 			     "Slow or failed events that no kept record stands for any more.",
-			     { LABEL("set"), LABEL("reason") }, .pinned = true },
+			     { LABEL("set"), LABEL("reason") },
+			     .pinned = true },
 	[KEEPER_BYTES] = { "sonde_kept_memory_bytes", METRIC_GAUGE, "Memory that kept records take.",
 			   .pinned = true },
 	[KEEPER_SPAN] = { "sonde_kept_span_seconds", METRIC_GAUGE, "How far back the kept records reach.",
 			  .pinned = true },
-	[KEEPER_JOURNAL] = { "sonde_journal_records_total", METRIC_COUNTER,
-			     "Kept records that were due to go to the journal.", { LABEL("result") }, .pinned = true },
+	[KEEPER_JOURNAL] = { "sonde_journal_records_total",
+			     METRIC_COUNTER,
+			     "Kept records that were due to go to the journal.",
+			     { LABEL("result") },
+			     .pinned = true },
 };
 
 /* ---- Taking records ---- */
@@ -132,7 +142,8 @@ static uint64_t floor_of(struct sink *sink, const struct probe_set *set)
 {
 	const struct keeper *keeper = (struct keeper *)sink;
 
-	return MIN(keeper->settings.slower_ns - 1, kept_store_floor(keeper->store, source_of(set), keeper->now_ns));
+	return MIN(keeper->settings.slower_ns - 1,
+		   kept_store_floor(keeper->store, source_of(set), keeper->now_ns));
 }
 
 /* ---- Handing them out ---- */
@@ -140,7 +151,8 @@ static uint64_t floor_of(struct sink *sink, const struct probe_set *set)
 const struct kept_record *keeper_unpack(struct keeper *keeper, const struct kept *kept)
 {
 	keeper->unpacked.room.failed = false;
-	return kept && kept_record_unpack(&keeper->unpacked, kept, keeper->run) == 0 ? &keeper->unpacked : NULL;
+	return kept && kept_record_unpack(&keeper->unpacked, kept, keeper->run) == 0 ? &keeper->unpacked
+										     : NULL;
 }
 
 static void on_minute(void *user, struct kept *const *records, size_t count)
@@ -175,8 +187,9 @@ static bool find_exemplar(void *user, uint64_t id, struct exemplar *exemplar)
 
 	if (!found)
 		return false;
-	*exemplar = (struct exemplar){ record_duration_ns(&found->record), found->row.wall_ns, 1,
-				       { { "record_id" } } };
+	*exemplar = (struct exemplar){
+		record_duration_ns(&found->record), found->row.wall_ns, 1, { { "record_id" } }
+	};
 	memcpy(exemplar->labels[0].value, found->id, sizeof(found->id));
 	value = found->record.values;
 	for (const struct field *field = found->row.fields; !ends_fields(field); field++, value++) {
@@ -278,7 +291,8 @@ void keeper_visit_latest(struct keeper *keeper, size_t count,
 {
 	_cleanup_buffer_ struct buffer addresses = { 0 };
 
-	kept_store_list(keeper->store, &(struct kept_query){ .latest = count }, SIZE_MAX, note_address, &addresses);
+	kept_store_list(keeper->store, &(struct kept_query){ .latest = count }, SIZE_MAX, note_address,
+			&addresses);
 	for (size_t i = addresses.size / sizeof(void *); i-- > 0 && count-- > 0;)
 		if (keeper_unpack(keeper, ((const struct kept **)addresses.data)[i]))
 			visit(user, &keeper->unpacked);
@@ -286,7 +300,8 @@ void keeper_visit_latest(struct keeper *keeper, size_t count,
 
 /* ---- Its life ---- */
 
-static void export(struct keeper *keeper, size_t family, const char *first, const char *second, uint64_t value)
+static void export(struct keeper *keeper, size_t family, const char *first, const char *second,
+		   uint64_t value)
 {
 	series_set(metric_series(keeper->families[family], (const char *[]){ first, second }), value);
 }
@@ -308,7 +323,8 @@ void keeper_export(struct keeper *keeper)
 	}
 	export(keeper, KEEPER_BYTES, NULL, NULL, usage->bytes);
 	export(keeper, KEEPER_SPAN, NULL, NULL,
-	       MIN(keeper->settings.keep_ns, keeper->now_ns - MIN(keeper->now_ns, usage->complete_from_ns)) / NS_PER_S);
+	       MIN(keeper->settings.keep_ns, keeper->now_ns - MIN(keeper->now_ns, usage->complete_from_ns)) /
+		       NS_PER_S);
 	journal_counts(keeper->journal, &sent, &dropped);
 	if (keeper->to_journal || sent || dropped) {
 		export(keeper, KEEPER_JOURNAL, "sent", NULL, sent);
@@ -322,12 +338,14 @@ void keeper_configure(struct keeper *keeper, const struct settings *settings)
 
 	keeper->settings = *keep;
 	keeper->sink.muted = !keep->keep_ns;
-	kept_store_set_limits(keeper->store, keep->keep_ns, keep->memory - keep_summary_bytes(keep), monotonic_ns());
+	kept_store_set_limits(keeper->store, keep->keep_ns, keep->memory - keep_summary_bytes(keep),
+			      monotonic_ns());
 	keeper->to_journal = settings->events_journal;
 	for (size_t i = 0; i < probe_set_count; i++)
 		keeper->has_run[i] |= settings->probes.sets[i]->enabled;
 	if (keeper->to_journal && !journal_is_there())
-		log_warning("journal = yes in [events], but there is no journal here, so its records are dropped; in a container, mount /run/systemd/journal");
+		log_warning(
+			"journal = yes in [events], but there is no journal here, so its records are dropped; in a container, mount /run/systemd/journal");
 }
 
 DEFINE_CLEANUP(struct keeper *, keeper_free)
@@ -343,7 +361,8 @@ struct keeper *keeper_new(struct metrics *metrics)
 	if (getrandom(random, sizeof(random), GRND_NONBLOCK) < 0)
 		log_debug("no random numbers yet: %m");
 	*keeper = (struct keeper){
-		.sink = { KEEPING_WISH, .keeps = true, .take = take, .on_drained = on_drained, .floor = floor_of },
+		.sink = { KEEPING_WISH, .keeps = true, .take = take, .on_drained = on_drained,
+			  .floor = floor_of },
 		.store = kept_store_new(on_minute, keeper),
 		.run = random[0],
 		.seed = random[1],

@@ -15,7 +15,9 @@ void kept_list_clear(struct kept_list *list)
 static int refuse_reply(struct buffer *error)
 {
 	error->size = 0;
-	buffer_puts(error, "the daemon's records are those of another version of sonde; restart it after an upgrade");
+	buffer_puts(
+		error,
+		"the daemon's records are those of another version of sonde; restart it after an upgrade");
 	return -EBADMSG;
 }
 

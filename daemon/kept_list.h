@@ -12,7 +12,8 @@ struct kept_list {
 };
 
 /* After a negative errno, `error` has the cause and what to do about it. */
-int kept_list_fetch(struct kept_list *list, const char *socket, struct kept_query query, struct buffer *error);
+int kept_list_fetch(struct kept_list *list, const char *socket, struct kept_query query,
+		    struct buffer *error);
 /* The list is empty if the record has gone. */
 int kept_list_fetch_one(struct kept_list *list, const char *socket, uint64_t id, struct buffer *error);
 int kept_list_fetch_running(struct kept_list *list, const char *socket, struct buffer *error);

@@ -34,9 +34,9 @@ enum {
 };
 
 static const struct field common_fields[COMMON_FIELDS + 1] = {
-	{ "failed" }, { "duration" },	  { "subject" }, { "other_subject" }, { "cgroup" }, { "pid" },
-	{ "tid" },    { "uid" },	  { "comm" },	 { "thread" },	      { "unit" },   { "container_id" },
-	{ "pod_uid" }, { "container" }, { "pod" },	 { "namespace" },
+	{ "failed" },  { "duration" },	{ "subject" }, { "other_subject" }, { "cgroup" }, { "pid" },
+	{ "tid" },     { "uid" },	{ "comm" },    { "thread" },	    { "unit" },	  { "container_id" },
+	{ "pod_uid" }, { "container" }, { "pod" },     { "namespace" },
 };
 
 void kept_id_format(char text[static KEPT_ID_SIZE], uint64_t id, uint16_t run)
@@ -156,7 +156,8 @@ void kept_record_clear(struct kept_record *record)
 
 uint64_t kept_format(void)
 {
-	uint64_t hash = record_fields_hash(common_fields, sizeof(struct kept) << 8 | sizeof(struct kept_page));
+	uint64_t hash =
+		record_fields_hash(common_fields, sizeof(struct kept) << 8 | sizeof(struct kept_page));
 
 	for (size_t i = 0; i < probe_set_count; i++)
 		hash = record_fields_hash(probe_sets[i]->running_fields,

@@ -45,7 +45,9 @@ static int run_command(int argc, char **argv)
 	if (suggestion.best)
 		log_error("unknown command \"%s\"; did you mean \"%s\"?", argv[0], suggestion.best);
 	else
-		log_error("unknown command \"%s\"; the commands are run, check, doctor, trace, events and top", argv[0]);
+		log_error(
+			"unknown command \"%s\"; the commands are run, check, doctor, trace, events and top",
+			argv[0]);
 	return EXIT_USAGE;
 }
 

@@ -36,7 +36,8 @@ static int answer_events(struct server *server, char *arguments, struct buffer *
 
 	for (size_t i = 0; i < ELEMENTSOF(numbers); i++)
 		numbers[i] = strtoull(take_word(&arguments), NULL, 10);
-	keeper_put_page(server->keeper, &(struct kept_query){ numbers[0], numbers[1], numbers[2], numbers[3] }, reply);
+	keeper_put_page(server->keeper,
+			&(struct kept_query){ numbers[0], numbers[1], numbers[2], numbers[3] }, reply);
 	return 0;
 }
 
@@ -57,12 +58,8 @@ static const struct {
 	const char *name;
 	request_answer *answer;
 } requests[] = {
-	{ "version", answer_version },
-	{ "set", answer_for_set },
-	{ "events", answer_events },
-	{ "event", answer_event },
-	{ "running", answer_running },
-	{ "sets", answer_sets },
+	{ "version", answer_version }, { "set", answer_for_set },     { "events", answer_events },
+	{ "event", answer_event },     { "running", answer_running }, { "sets", answer_sets },
 	{ "series", answer_series },
 };
 

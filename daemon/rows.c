@@ -11,10 +11,16 @@ static const struct field json_fields[] = {
 	{ "namespace" }, { 0 },
 };
 static const struct field kept_fields[] = {
-	{ "id" }, { "similar" }, { "mixed", .optional = true }, { 0 },
+	{ "id" },
+	{ "similar" },
+	{ "mixed", .optional = true },
+	{ 0 },
 };
 static const struct field kept_columns[] = {
-	{ NULL, "TIME", -23 }, { NULL, "ID", -18 }, { NULL, "SIMILAR", 7 }, { 0 },
+	{ NULL, "TIME", -23 },
+	{ NULL, "ID", -18 },
+	{ NULL, "SIMILAR", 7 },
+	{ 0 },
 };
 static const struct field time_column[] = { { NULL, "TIME", -15 }, { 0 } };
 static const struct field set_column[] = { { NULL, "SET", -5 }, { 0 } };
@@ -93,7 +99,8 @@ static struct value name_value(const char name[static COMM_SIZE])
 	return *name ? BYTES_VALUE(name, strnlen(name, COMM_SIZE)) : NULL_VALUE;
 }
 
-static void visit_fields(const struct field *fields, const struct value *values, row_visitor *visit, void *user)
+static void visit_fields(const struct field *fields, const struct value *values, row_visitor *visit,
+			 void *user)
 {
 	for (; !ends_fields(fields); fields++, values++)
 		if (fields->name)
@@ -121,7 +128,10 @@ static void visit_row(struct row_style *style, const struct row *row, row_visito
 	};
 
 	if (row->id)
-		visit_fields(kept_fields, (struct value[]){ text_value(row->id), UINT_VALUE(row->similar), row->mixed ? BOOL_VALUE(true) : NULL_VALUE }, visit, user);
+		visit_fields(kept_fields,
+			     (struct value[]){ text_value(row->id), UINT_VALUE(row->similar),
+					       row->mixed ? BOOL_VALUE(true) : NULL_VALUE },
+			     visit, user);
 	visit_fields(json_fields, values, visit, user);
 	visit_fields(row->fields, row->record->values, visit, user);
 }
@@ -159,13 +169,20 @@ static void put_kept_columns(const struct row *row, struct buffer *out)
 
 	rows_put_time(&time, row->wall_ns);
 	buffer_printf(&similar, "%s%ju", row->mixed ? "~" : "", (uintmax_t)row->similar);
-	record_put_columns(out, kept_columns, (struct value[]){ text_value(buffer_string(&time)), text_value(row->id), text_value(buffer_string(&similar)) }, false);
+	record_put_columns(out, kept_columns,
+			   (struct value[]){ text_value(buffer_string(&time)), text_value(row->id),
+					     text_value(buffer_string(&similar)) },
+			   false);
 }
 
 void rows_put_summary(const struct row *row, struct buffer *out)
 {
 	static const struct field fields[] = {
-		{ NULL, "COMM", 1 }, { NULL, "UNIT", 1 }, { NULL, "CONTAINER", 1 }, { NULL, "SIMILAR", 1 }, { 0 },
+		{ NULL, "COMM", 1 },
+		{ NULL, "UNIT", 1 },
+		{ NULL, "CONTAINER", 1 },
+		{ NULL, "SIMILAR", 1 },
+		{ 0 },
 	};
 	const struct value values[] = {
 		name_value((row->record->task ?: &nobody)->comm),
@@ -200,7 +217,8 @@ void rows_put_in_full(const struct row *row, struct buffer *out)
 	if (row->set->explain && row->fields == row->set->fields)
 		row->set->explain(row->record, &explained);
 	if (!explained.size)
-		record_draw_bar(&explained, &(struct time_part){ "duration", record_duration_ns(row->record) }, 1);
+		record_draw_bar(&explained,
+				&(struct time_part){ "duration", record_duration_ns(row->record) }, 1);
 	if (explained.size)
 		buffer_printf(out, "\n%s", buffer_string(&explained));
 }

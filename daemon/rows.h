@@ -19,7 +19,7 @@ struct row {
 
 struct row_style {
 	bool json, wide, time;
-	bool kept; /* the table has dates, ids and `similar` */
+	bool kept;		    /* the table has dates, ids and `similar` */
 	const struct field *fields; /* the table's columns; NULL for a timeline of several sets */
 
 	/* The last second that was formatted. */

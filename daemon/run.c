@@ -163,7 +163,9 @@ int daemon_run(int argc, char **argv, struct sink *sink)
 	_cleanup_(settings_clear) struct settings settings = { 0 };
 	_cleanup_(daemon_clear) struct daemon daemon = { .changing = true };
 	_cleanup_buffer_ struct buffer error = { 0 };
-	struct probes_options options = { .sinks = { NULL, sink }, .on_settled = on_settled, .user = &daemon };
+	struct probes_options options = { .sinks = { NULL, sink },
+					  .on_settled = on_settled,
+					  .user = &daemon };
 	int status =
 		arguments_load(argc, argv, "Runs the daemon in the foreground. SIGHUP reloads the settings.",
 			       &daemon.sources, &settings);

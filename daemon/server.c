@@ -73,7 +73,8 @@ static void on_request(void *user, const struct http_request *request, struct ht
 	} else if (strcmp(request->path, "/metrics") == 0) {
 		serve_metrics(server, request->accept, response);
 	} else if (strcmp(request->path, "/events") == 0 && !server->serves_events) {
-		answer(response, 404, "Kept records are not served here. Use `sonde events`, or set http = yes in [events].\n");
+		answer(response, 404,
+		       "Kept records are not served here. Use `sonde events`, or set http = yes in [events].\n");
 	} else if (strcmp(request->path, "/events") == 0) {
 		probes_collect(server->probes);
 		events_page_serve(server->keeper, request, response);
@@ -185,7 +186,8 @@ void server_configure_events(struct server *server, const struct settings *setti
 {
 	server->serves_events = settings->events_http;
 	if (settings->events_http && !*settings->basic_auth_file)
-		log_warning("http = yes in [events], with no login: whoever can reach the port can read paths, URIs and client addresses; set basic_auth_file in [daemon]");
+		log_warning(
+			"http = yes in [events], with no login: whoever can reach the port can read paths, URIs and client addresses; set basic_auth_file in [daemon]");
 }
 
 void server_stop(struct server *server)

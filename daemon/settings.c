@@ -57,7 +57,8 @@ static const struct setting metrics_table[] = {
 
 static const struct setting events_table[] = {
 	{ "keep", SETTING_DURATION, offsetof(struct settings, probes.keep.keep_ns), "24h",
-	  "How long records of what was slow or failed are kept; 0 keeps nothing.", .max = NS_PER_S * 86400 * 31 },
+	  "How long records of what was slow or failed are kept; 0 keeps nothing.",
+	  .max = NS_PER_S * 86400 * 31 },
 	{ "memory", SETTING_SIZE, offsetof(struct settings, probes.keep.memory), "8M", "The memory for them.",
 	  .min = 1 << 20, .max = 1 << 29 },
 	{ "slower", SETTING_DURATION, offsetof(struct settings, probes.keep.slower_ns), "100ms",

@@ -143,8 +143,8 @@ static void put_record(void *user, const struct kept_record *record)
 	struct buffer *out = user;
 
 	rows_put_time(&line, record->row.wall_ns);
-	buffer_printf(out, "<tr><td class=\"fit\"><a href=\"events?id=%s\">%s</a><td%s>", record->id, buffer_string(&line),
-		      record->record.failed ? " class=\"bad\"" : "");
+	buffer_printf(out, "<tr><td class=\"fit\"><a href=\"events?id=%s\">%s</a><td%s>", record->id,
+		      buffer_string(&line), record->record.failed ? " class=\"bad\"" : "");
 	line.size = 0;
 	rows_put_summary(&record->row, &line);
 	text_put_markup(out, line.data, line.size);
@@ -160,13 +160,16 @@ static void put_kept(struct buffer *out, struct keeper *keeper, bool with_record
 		records += usage->sources[i].records;
 		events += usage->sources[i].held;
 	}
-	buffer_printf(out, "<section><h2>Kept records <small>what was slow or failed</small></h2>\n"
-		      "<p><b>%ju</b> records stand for <b>%ju</b> slow or failed events, in ", (uintmax_t)records, (uintmax_t)events);
+	buffer_printf(out,
+		      "<section><h2>Kept records <small>what was slow or failed</small></h2>\n"
+		      "<p><b>%ju</b> records stand for <b>%ju</b> slow or failed events, in ",
+		      (uintmax_t)records, (uintmax_t)events);
 	text_put_size(out, usage->bytes);
 	if (!keeper->settings.keep_ns) {
 		buffer_puts(out, ". None are kept, since keep in [events] is 0.</p>\n");
 	} else if (with_records) {
-		buffer_puts(out, ". These are the latest; see <a href=\"events\">all of them</a>.</p>\n<table>\n");
+		buffer_puts(out,
+			    ". These are the latest; see <a href=\"events\">all of them</a>.</p>\n<table>\n");
 		keeper_visit_latest(keeper, LATEST_RECORDS, put_record, out);
 		buffer_puts(out, "</table>\n");
 	} else {
@@ -175,7 +178,8 @@ static void put_kept(struct buffer *out, struct keeper *keeper, bool with_record
 	buffer_puts(out, "</section>\n");
 }
 
-void status_page_write(const struct probes *probes, struct keeper *keeper, bool with_records, struct buffer *out)
+void status_page_write(const struct probes *probes, struct keeper *keeper, bool with_records,
+		       struct buffer *out)
 {
 	char host[256] = "";
 

@@ -3,4 +3,5 @@
 
 #include "daemon/keeper.h"
 
-void status_page_write(const struct probes *probes, struct keeper *keeper, bool with_records, struct buffer *out);
+void status_page_write(const struct probes *probes, struct keeper *keeper, bool with_records,
+		       struct buffer *out);

@@ -49,8 +49,7 @@ static const char help[] =
 	"Usage: sonde trace SET[,SET...] [options] [REGEX]\n\n"
 	"Prints events live, with its own probes. REGEX (POSIX extended) matches the path, URI, file\n"
 	"or statement.\n\n"
-	"  -d, --duration SECONDS Stop after this long.\n"
-	FILTERS_HELP
+	"  -d, --duration SECONDS Stop after this long.\n" FILTERS_HELP
 	"  -t, -T, --time         Add a time column.\n"
 	"  --histogram            Draw a live latency histogram in place of the events.\n"
 	"  -c, --config FILE      Read settings; without this, no file is read.\n" SETTINGS_OPTIONS_HELP;
@@ -80,9 +79,9 @@ static int print_help(const struct daemon_reader *reader)
 			if (reader && !option->filters)
 				continue;
 			width = printf("  --%s %s", option->name,
-					   option->argument		  ? option->argument
-					   : option->type == SETTING_BOOL ? ""
-									  : "VALUE");
+				       option->argument		      ? option->argument
+				       : option->type == SETTING_BOOL ? ""
+								      : "VALUE");
 
 			printf("%*s%s\n", MAX(25 - width, 1), "", option->help);
 		}
@@ -135,8 +134,8 @@ static int parse_user(const char *text, uint32_t *uid)
 static int parse_duration(const char *option, const char *text, uint64_t *ns, uint64_t least)
 {
 	if (quantity_parse(SETTING_DURATION, text, ns) < 0 || *ns < least)
-		return arguments_fault("bad value \"%s\" for %s: expected %s; a bare number is seconds", text, option,
-			      quantity_example(SETTING_DURATION));
+		return arguments_fault("bad value \"%s\" for %s: expected %s; a bare number is seconds", text,
+				       option, quantity_example(SETTING_DURATION));
 	return CARRY_ON;
 }
 
@@ -254,10 +253,10 @@ static int choose_sets(struct trace_options *options, const char *list)
 			suggest_offer(&suggestion, probe_sets[i]->name);
 		if (i == probe_set_count && suggestion.best)
 			return arguments_fault("unknown probe set \"%s\"; did you mean \"%s\"?", name,
-				      suggestion.best);
+					       suggestion.best);
 		if (i == probe_set_count)
 			return arguments_fault("unknown probe set \"%s\"; the sets are %s", name,
-				      buffer_string(&known));
+					       buffer_string(&known));
 		options->chosen[i] = true;
 	}
 	return CARRY_ON;
@@ -325,7 +324,8 @@ static int take_operands(struct parser *parser, int count, char **operands)
 		choose_sets_unnamed(parser);
 	else
 		status = choose_sets(&parser->result->options, count ? operands[0] : "");
-	return status == CARRY_ON ? take_pattern(parser->result, count - !unnamed, operands + !unnamed) : status;
+	return status == CARRY_ON ? take_pattern(parser->result, count - !unnamed, operands + !unnamed)
+				  : status;
 }
 
 static int apply_set_option(struct parser *parser, const char *name, const char *value)
@@ -341,17 +341,20 @@ static int apply_set_option(struct parser *parser, const char *name, const char 
 			if (strcmp(option->name, name) != 0)
 				continue;
 			if (parser->reader && !option->filters)
-				return arguments_fault("--%s needs probes of its own, so it is only for `sonde trace`", name);
+				return arguments_fault(
+					"--%s needs probes of its own, so it is only for `sonde trace`",
+					name);
 			owner = probe_sets[i]->name;
 			honoured |= arguments->options.chosen[i];
 			if (arguments->options.chosen[i] &&
 			    setting_extend(option, arguments->settings.probes.sets[i]->own, value, &why) < 0)
 				return arguments_fault("bad value \"%s\" for --%s: %s", value, name,
-					      buffer_string(&why));
+						       buffer_string(&why));
 		}
 	}
-	return honoured ? CARRY_ON
-			: arguments_fault("no chosen set can honour --%s; it is an option of %s", name, owner);
+	return honoured
+		       ? CARRY_ON
+		       : arguments_fault("no chosen set can honour --%s; it is an option of %s", name, owner);
 }
 
 static int load_settings(struct parser *parser)
@@ -372,7 +375,7 @@ static int load_settings(struct parser *parser)
 	}
 	if (!timed && (parser->slower || arguments->options.histogram))
 		return arguments_fault("no chosen set can honour %s: their events have no duration",
-			      parser->slower ? "--slower" : "--histogram");
+				       parser->slower ? "--slower" : "--histogram");
 	if (arguments->options.histogram && arguments->options.json)
 		return arguments_fault("--histogram draws a picture, so it cannot go with --json");
 	for (size_t i = 0; status == CARRY_ON && i < parser->given_count; i++)
@@ -380,7 +383,8 @@ static int load_settings(struct parser *parser)
 	return status;
 }
 
-int trace_arguments_parse(struct trace_arguments *arguments, int argc, char **argv, const struct daemon_reader *reader)
+int trace_arguments_parse(struct trace_arguments *arguments, int argc, char **argv,
+			  const struct daemon_reader *reader)
 {
 	struct parser parser = { .result = arguments, .reader = reader };
 	char letters[64];
@@ -390,10 +394,10 @@ int trace_arguments_parse(struct trace_arguments *arguments, int argc, char **ar
 	list_options(parser.options, reader);
 	snprintf(letters, sizeof(letters), ":c:d:hL:n:o:p:tTu:x%s", reader ? reader->letters : "");
 	if (reader)
-		parser.sources = (struct settings_sources){ .file = DEFAULT_SETTINGS_FILE, .file_optional = true };
+		parser.sources =
+			(struct settings_sources){ .file = DEFAULT_SETTINGS_FILE, .file_optional = true };
 	while (status == CARRY_ON) {
-		int index = -1,
-		    option = getopt_long(argc, argv, letters, parser.options, &index);
+		int index = -1, option = getopt_long(argc, argv, letters, parser.options, &index);
 
 		if (option == -1)
 			break;

@@ -225,7 +225,8 @@ static void put_histogram(struct buffer *out, const struct series *series, doubl
 
 		total = i < buckets->count ? total + histogram->classic[i] : histogram->count;
 		put_uint(out, BUCKET_COUNT, total);
-		put_double(out, BUCKET_BOUND, i < buckets->count ? (double)buckets->bounds[i] / unit : INFINITY);
+		put_double(out, BUCKET_BOUND,
+			   i < buckets->count ? (double)buckets->bounds[i] / unit : INFINITY);
 		if (series_exemplar(series, i, &exemplars[exemplar_count]))
 			put_exemplar(out, BUCKET_EXEMPLAR, &exemplars[exemplar_count++], unit);
 		end(out, bucket);

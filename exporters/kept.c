@@ -9,7 +9,8 @@
 #define OPEN_SHARE 8
 /* What the index may take for one of its records: two entries, and their part of the buckets. */
 #define INDEX_BYTES (2 * (sizeof(struct kind) + 32))
-/* The kernel must hear of the next minute's floor before that minute begins, and hears four times a second. */
+/* The kernel must hear of the next minute's floor before that minute begins, and hears four times a second.
+ */
 #define FLOOR_LEAD_NS (600 * NS_PER_MS)
 
 /* In the index of the minute at hand: a kind's records, or how many kinds a process has with one outcome. */
@@ -140,7 +141,8 @@ static void index_record(struct kept_store *store, struct kept *record)
 	kind = table_add(&store->kinds, key_of(record->branch, record->branch[KEPT_KIND]), sizeof(*kind), 0);
 	if (kind)
 		kind->first = kind->worst = record;
-	crowd = table_find(&store->crowds, crowd_key) ?: table_add(&store->crowds, crowd_key, sizeof(*crowd), 0);
+	crowd = table_find(&store->crowds, crowd_key)
+			?: table_add(&store->crowds, crowd_key, sizeof(*crowd), 0);
 	if (crowd)
 		crowd->kinds++;
 }
@@ -342,7 +344,8 @@ uint64_t kept_store_add(struct kept_store *store, const struct kept_event *event
 	uint64_t id;
 
 	enter_minute(store, event->time_ns);
-	among_slowest = event->reason != KEPT_SLOW_SPAN && event->duration_ns > floor_of(store, event->source);
+	among_slowest =
+		event->reason != KEPT_SLOW_SPAN && event->duration_ns > floor_of(store, event->source);
 	if (!counted && !among_slowest)
 		return 0;
 	kind = classify(store, event, branch);

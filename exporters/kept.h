@@ -12,7 +12,8 @@
 #define MINUTE_NS (60 * NS_PER_S)
 #define KEPT_SOURCES_MAX 16
 #define KEPT_SLOWEST 3	  /* of each source in each minute, whatever their duration */
-#define KEPT_KINDS_MAX 64 /* for one process name and outcome in a minute; the rest share an overflow kind */
+#define KEPT_KINDS_MAX 64 /* for one process name and outcome in a minute; the rest share an overflow kind   \
+			   */
 #define KEPT_MINUTE_RECORDS_MAX 1024
 
 enum kept_reason {

@@ -132,7 +132,8 @@ bool kept_minute_merge(struct kept_minute *minute, size_t index, struct kept_usa
 	usage->bytes -= kept_bytes(record);
 	minute->bytes -= kept_bytes(record);
 	minute->count--;
-	memmove(minute->records + index, minute->records + index + 1, (minute->count - index) * sizeof(void *));
+	memmove(minute->records + index, minute->records + index + 1,
+		(minute->count - index) * sizeof(void *));
 	free(record);
 	return true;
 }

@@ -165,7 +165,8 @@ static bool take_value(struct unpacker *unpacker, const struct field *field, str
 	case VALUE_TEXT:
 		return take_text(unpacker, number, value);
 	case VALUE_OBJECT:
-		*value = OBJECT_VALUE(field->members ? take_members(unpacker, field->members, depth + 1) : NULL);
+		*value = OBJECT_VALUE(field->members ? take_members(unpacker, field->members, depth + 1)
+						     : NULL);
 		return value->items;
 	case VALUE_LINES:
 	case VALUE_LIST:

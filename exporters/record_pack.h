@@ -7,9 +7,9 @@
 
 /* Starts zeroed, but for the first two. */
 struct packer {
-	struct buffer *out;  /* offsets count from its start */
-	size_t text_bytes;   /* a longer text has " ... " in place of its middle */
-	size_t text_count;   /* a text that comes again is packed as a reference */
+	struct buffer *out; /* offsets count from its start */
+	size_t text_bytes;  /* a longer text has " ... " in place of its middle */
+	size_t text_count;  /* a text that comes again is packed as a reference */
 	struct packed_text {
 		const char *text;
 		size_t size, offset;

@@ -55,10 +55,10 @@ struct record_wish {
 };
 
 /* A macro, since BPF programs have the wish as volatile constants. `duration_ns` is 0 if there is none. */
-#define RECORD_WISHED(wish, has_failed, duration_ns, floor_ns)                                                         \
+#define RECORD_WISHED(wish, has_failed, duration_ns, floor_ns)                                               \
 	((wish).all || ((wish).failed && (has_failed)) ||                                                    \
-	 ((wish).slower_ns && (duration_ns) >= (wish).slower_ns) || \
- ((wish).slowest && (duration_ns) && (duration_ns) > (floor_ns)))
+	 ((wish).slower_ns && (duration_ns) >= (wish).slower_ns) ||                                          \
+	 ((wish).slowest && (duration_ns) && (duration_ns) > (floor_ns)))
 
 /* Constant while a program is loaded, so the verifier removes the branches that it rules out. */
 struct sonde_config {

@@ -54,7 +54,7 @@ struct probe {
 	bool recording;		 /* some sink wishes for a record of every event */
 	uint64_t slow_ns;	 /* `slower` in [events]; 0 if no records are kept. A reload may change it. */
 	uint64_t keep_ns;	 /* `keep`, in the same way */
-	uint64_t summary_bytes; /* the part of `memory` that is left for a set's own summary of the past */
+	uint64_t summary_bytes;	 /* the part of `memory` that is left for a set's own summary of the past */
 	uint64_t floor_ns;	 /* of `wish.slowest` */
 	bool interactive;	 /* someone is watching at a terminal */
 	struct record_wish wish; /* of all sinks together; see probe_wants_record() */
@@ -125,7 +125,8 @@ struct probe_set {
 	 * runs in that command, where the set does not, so it has only the record. Escape any text from it.
 	 */
 	void (*explain)(const struct record *record, struct buffer *out);
-	/* In `sonde events` too: whether a record passes those of `trace_options` that are marked `filters`. */
+	/* In `sonde events` too: whether a record passes those of `trace_options` that are marked `filters`.
+	 */
 	bool (*matches)(const void *settings, const struct record *record);
 };
 

@@ -180,7 +180,7 @@ static __always_inline void sonde_identify_for(struct task_id *task, bool for_re
 		bpf_get_current_comm(task->thread, sizeof(task->thread));
 	} else {
 		task->tid = 0;
- task->uid = NO_UID;
+		task->uid = NO_UID;
 		__builtin_memset(task->thread, 0, sizeof(task->thread));
 	}
 }

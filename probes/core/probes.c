@@ -75,7 +75,8 @@ static bool is_up_to_date(const struct instance *instance)
 {
 	const struct probes *probes = instance->owner;
 
-	return instance->ring_cpus == probes->ring_cpus && !instance->probe.keep_ns == !probes->keep.keep_ns &&
+	return instance->ring_cpus == probes->ring_cpus &&
+	       !instance->probe.keep_ns == !probes->keep.keep_ns &&
 	       strcmp(instance->scope ?: "", probes->scope ?: "") == 0;
 }
 

@@ -12,8 +12,8 @@ static bool offer(struct probe *probe, const struct record *record, bool give)
 		struct sink *sink = sinks[i];
 
 		if (sink->muted || (sink->keeps ? !probe->keep_ns : record->uncounted) ||
-		    !RECORD_WISHED(sink->wish, record->failed && !record->routine,
-				   record_duration_ns(record), probe->floor_ns) ||
+		    !RECORD_WISHED(sink->wish, record->failed && !record->routine, record_duration_ns(record),
+				   probe->floor_ns) ||
 		    (sink->filter && !record_filter_passes(sink->filter, probe->set, record, name)))
 			continue;
 		wanted = true;

@@ -164,7 +164,7 @@ static inline struct series_hash key_of(const struct sql_command *command, uint6
 }
 
 const char *sql_count_command(struct sql_report *report, const struct sql_command *command,
-char text[static SQL_DIGEST_SIZE], struct series *timed[static 2])
+			      char text[static SQL_DIGEST_SIZE], struct series *timed[static 2])
 {
 	struct series_hash key =
 		key_of(command, command->code << 16 | operation_of(command), result_number(command));

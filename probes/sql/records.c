@@ -56,7 +56,8 @@ static struct value summarise(struct buffer *out, const struct value *statement,
 	return BYTES_VALUE(out->data, out->size);
 }
 
-void sql_offer_command(struct probe *probe, const struct sql_command *command, struct value io_bytes, struct series *const timed[static 2])
+void sql_offer_command(struct probe *probe, const struct sql_command *command, struct value io_bytes,
+		       struct series *const timed[static 2])
 {
 	const struct sql_statement *statement = command->statement;
 	char digest[SQL_DIGEST_SIZE], peer[SOCKET_PEER_TEXT_SIZE];

@@ -20,4 +20,5 @@ const char *sql_count_command(struct sql_report *report, const struct sql_comman
 /* records.c */
 /* NULL for a command that has no statement. */
 const char *sql_digest_of(const struct sql_command *command, char text[static SQL_DIGEST_SIZE]);
-void sql_offer_command(struct probe *probe, const struct sql_command *command, struct value io_bytes, struct series *const timed[static 2]);
+void sql_offer_command(struct probe *probe, const struct sql_command *command, struct value io_bytes,
+		       struct series *const timed[static 2]);

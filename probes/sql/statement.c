@@ -46,7 +46,8 @@ static const char *find_from(const char *text, const char *end)
 			continue;
 		depth += count_bytes(text, p, '(') - count_bytes(text, p, ')');
 		/* In a text that was abridged before, the gap may hold the closing parentheses. */
-		if (depth == 0 || (p - text >= (long)GAP_LENGTH && memcmp(p - GAP_LENGTH, GAP, GAP_LENGTH) == 0))
+		if (depth == 0 ||
+		    (p - text >= (long)GAP_LENGTH && memcmp(p - GAP_LENGTH, GAP, GAP_LENGTH) == 0))
 			return p;
 		text = p;
 	}

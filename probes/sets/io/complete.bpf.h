@@ -66,7 +66,9 @@ __noinline int send_piece(int slot)
 	if (work->by_hand)
 		handed_event = *event;
 	else
-		sonde_submit(event, sonde_wants_record(event->header.status, event->duration_ns) ? sizeof(*event) : IO_COMPLETION_BRIEF);
+		sonde_submit(event, sonde_wants_record(event->header.status, event->duration_ns)
+					    ? sizeof(*event)
+					    : IO_COMPLETION_BRIEF);
 	event->header.flags &= ~IO_FIRST_PIECE;
 	return 0;
 }

@@ -224,7 +224,8 @@ static bool io_on_event(struct probe *probe, const void *event, size_t size)
 		charge_activity(activities, event);
 	timed = probe->counting ? count(probe, event) : NULL;
 	/* A request is counted once, so it is kept once, as its first piece. */
-	if ((probe->recording || header->flags & IO_FIRST_PIECE) && probe_wants_record(probe, header->status,
+	if ((probe->recording || header->flags & IO_FIRST_PIECE) &&
+	    probe_wants_record(probe, header->status,
 			       header->flags & IO_HAS_DURATION ? completion->duration_ns : 0))
 		io_records_completion(probe, state->records, activities, event, size, timed);
 	return true;

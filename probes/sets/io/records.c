@@ -164,7 +164,7 @@ static struct value details(struct buffer *text, const struct value *values)
 }
 
 static void offer(struct probe *probe, struct io_records *records, struct activities *activities,
-			   const struct io_completion *event, bool has_sector, struct series *timed)
+		  const struct io_completion *event, bool has_sector, struct series *timed)
 {
 	const struct io_header *header = &event->header;
 	const struct io_origin *origin = header->flags & IO_HAS_ORIGIN ? &event->origin : NULL;
@@ -207,7 +207,7 @@ static void offer(struct probe *probe, struct io_records *records, struct activi
 		if (origin->stack && !stack)
 			probe_count_lost(probe, LOSS_MAP_FULL, 1);
 		if (probe->recording)
-		values[SYSCALL] = text_value(io_syscall_name(origin->syscall, syscall));
+			values[SYSCALL] = text_value(io_syscall_name(origin->syscall, syscall));
 		values[PEER] = text_value(socket_peer_format(&origin->peer, peer));
 		if (stack)
 			values[STACK] = LINES_VALUE(stack->lines, stack->count);

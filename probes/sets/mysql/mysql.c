@@ -155,7 +155,9 @@ static size_t max_shown(const struct probe *probe)
 {
 	const struct mysql_settings *settings = probe->settings;
 
-	return probe->recording ? SQL_SHAPE_SIZE : MAX(settings->sql.statement_label_bytes, probe->wish.failed ? KEPT_TEXT_BYTES_MAX : 0);
+	return probe->recording ? SQL_SHAPE_SIZE
+				: MAX(settings->sql.statement_label_bytes,
+				      probe->wish.failed ? KEPT_TEXT_BYTES_MAX : 0);
 }
 
 static int make_helpers(struct probe *probe)

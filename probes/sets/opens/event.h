@@ -4,7 +4,7 @@
 #include "probes/event.h"
 
 #define OPENS_PATH_MAX 4096
-#define OPENS_ERRORS 256 /* higher ones are the kernel's own, and never reach a program */
+#define OPENS_ERRORS 256       /* higher ones are the kernel's own, and never reach a program */
 #define OPENS_PENDING_MAX 8192 /* io_uring opens in flight */
 
 enum opens_route {

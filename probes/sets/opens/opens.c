@@ -53,7 +53,8 @@ static const struct setting settings[] = {
 
 static const struct setting trace_options[] = {
 	{ "error", SETTING_LIST, offsetof(struct opens_settings, errors), NULL,
-	  "Only opens that fail with one of these errors.", .check = check_error, .argument = "ERRNO,...", .filters = true },
+	  "Only opens that fail with one of these errors.", .check = check_error, .argument = "ERRNO,...",
+	  .filters = true },
 	{ 0 },
 };
 
@@ -93,8 +94,16 @@ static const struct top_view views[] = {
 #define ERROR_FIELD 2
 
 static const struct field fields[] = {
-	{ "syscall" }, { "fd", "FD", 4 }, [ERROR_FIELD] = { "error", "ERR", -7, .role = FIELD_OUTCOME }, { "path", "PATH", .role = FIELD_KIND }, { "full_path", .role = FIELD_KIND },
-	{ "flags" },   { "flag_names" },  { "truncated" },	  { "real_path" },    { 0 },
+	{ "syscall" },
+	{ "fd", "FD", 4 },
+	[ERROR_FIELD] = { "error", "ERR", -7, .role = FIELD_OUTCOME },
+	{ "path", "PATH", .role = FIELD_KIND },
+	{ "full_path", .role = FIELD_KIND },
+	{ "flags" },
+	{ "flag_names" },
+	{ "truncated" },
+	{ "real_path" },
+	{ 0 },
 };
 
 /* Chooses by the number of each tracepoint's arguments. Returns false if they do not show the request. */
@@ -260,7 +269,8 @@ static bool opens_matches(const void *own, const struct record *record)
 	const struct string_list *errors = &((const struct opens_settings *)own)->errors;
 	const struct value *error = &record->values[ERROR_FIELD];
 
-	return errors->count == 0 || (error->type == VALUE_TEXT && lists_error(errors, errno_from_name(error->text)));
+	return errors->count == 0 ||
+	       (error->type == VALUE_TEXT && lists_error(errors, errno_from_name(error->text)));
 }
 
 static void offer(struct probe *probe, const struct opens_event *event, size_t size)
@@ -270,7 +280,10 @@ static void offer(struct probe *probe, const struct opens_event *event, size_t s
 	const struct opens_header *header = &event->header;
 	struct opens *opens = probe->state;
 	int error = header->result < 0 ? MIN(-header->result, ERRNO_MAX) : 0;
-	struct record record = { .time_ns = header->time_ns, .task = &event->task, .failed = error, .routine = !is_kept(opens, header->result) };
+	struct record record = { .time_ns = header->time_ns,
+				 .task = &event->task,
+				 .failed = error,
+				 .routine = !is_kept(opens, header->result) };
 
 	if (config->errors.count && !lists_error(&config->errors, error))
 		return;
