@@ -20,6 +20,9 @@ foreach(library inih json-c libcap libelf libmicrohttpd libsystemd libxxhash ncu
   pkg_check_modules(${library} REQUIRED IMPORTED_TARGET ${library})
 endforeach()
 
+# Zydis has no pkg-config file.
+find_library(ZYDIS Zydis REQUIRED)
+
 add_compile_definitions(_GNU_SOURCE SONDE_VERSION="${PROJECT_VERSION}")
 add_compile_options(-Wall -Wextra -Wshadow -Wformat=2 -Wmissing-prototypes -Wno-missing-field-initializers
                     -fstack-protector-strong)
@@ -77,7 +80,7 @@ target_link_libraries(exporters PUBLIC config m PkgConfig::libmicrohttpd PkgConf
 add_folder(probes probes/host probes/core probes/names probes/activity probes/sockets probes/sql
            probes/sets ${set_folders})
 target_link_libraries(probes PUBLIC exporters Threads::Threads PkgConfig::LIBBPF PkgConfig::libcap
-                      PkgConfig::libelf PkgConfig::json-c)
+                      PkgConfig::libelf PkgConfig::json-c ${ZYDIS})
 add_folder(daemon daemon daemon/top)
 target_link_libraries(daemon PUBLIC probes PkgConfig::ncursesw)
 

@@ -113,6 +113,8 @@ struct probe_set {
 	void (*tick)(struct probe *probe, uint64_t now_ns);
 	/* Before a scrape and before `sonde trace` exits, after the rings are drained. */
 	void (*collect)(struct probe *probe);
+	/* Somebody waits to write to a file that this set, or another, holds with file_hold_off_writers(). */
+	void (*on_writer)(struct probe *probe);
 	/* With `own_view`: a screen of text, once a second and at exit. */
 	void (*draw)(struct probe *probe, struct buffer *out);
 	/* Answers "set NAME QUESTION" on the local socket. After a negative errno, `reply` is the cause. */

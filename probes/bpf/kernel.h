@@ -26,7 +26,7 @@ struct user_pt_regs {
 
 struct pt_regs {
 	__u64 regs[31];
-	__u64 pstate, orig_x0;
+	__u64 sp, pstate, orig_x0;
 	__s32 syscallno;
 };
 #else

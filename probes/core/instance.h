@@ -97,7 +97,7 @@ struct probes {
 	struct probes_options options;
 	struct worker *worker;
 	struct metric *health[HEALTH_METRICS];
-	sd_event_source *timer, *catch_up;
+	sd_event_source *timer, *catch_up, *lease_signal;
 	uint64_t ticked_ns;
 
 	struct slot sets[SETS_MAX], services[SERVICES_MAX];
@@ -170,6 +170,9 @@ void health_export(struct instance *instance);
 void health_sample(struct instance *instance, uint64_t now_ns);
 void health_export_blindness(struct probes *probes, const struct slot *slot);
 void health_forget(struct instance *instance);
+
+/* leases.c */
+int leases_watch(struct probes *probes);
 
 /* drain.c: taking events in, and the timers. */
 int drain_start(struct probes *probes);

@@ -298,6 +298,8 @@ int probes_new(struct probes **result, const struct probes_options *options)
 		r = worker_new(&probes->worker, options->loop, advance, probes);
 	if (r >= 0)
 		r = drain_start(probes);
+	if (r >= 0)
+		r = leases_watch(probes);
 	if (r < 0) {
 		probes_free(probes);
 		return r;
@@ -329,6 +331,7 @@ void probes_free(struct probes *probes)
 	worker_free(probes->worker);
 	sd_event_source_disable_unref(probes->timer);
 	sd_event_source_disable_unref(probes->catch_up);
+	sd_event_source_disable_unref(probes->lease_signal);
 	for (size_t i = 0; i < HEALTH_METRICS; i++)
 		metric_free(probes->health[i]);
 	free(probes->scope);

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <stddef.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -181,7 +182,8 @@ int elf_file_read(const struct elf_file *file, uint64_t address, void *buffer, s
 	return 0;
 }
 
-bool elf_file_starts_function(const struct elf_file *file, uint64_t address)
+bool elf_file_unwound_range(const struct elf_file *file, uint64_t address, uint64_t *ret_start,
+			    uint64_t *ret_end)
 {
 	/* Version 1, then the encodings that every linker writes: all fields 32 bits, entries relative. */
 	static const uint8_t usual[4] = { 1, 0x1b, 0x03, 0x3b };
@@ -190,7 +192,15 @@ bool elf_file_starts_function(const struct elf_file *file, uint64_t address)
 		int32_t frames;
 		uint32_t count;
 	} table;
-	uint64_t base = 0;
+	struct {
+		int32_t start, description;
+	} entry;
+	struct {
+		uint32_t length, common;
+		int32_t start;
+		uint32_t size;
+	} frame;
+	uint64_t base = 0, description = 0;
 
 	for (size_t i = 0; i < file->segment_count; i++)
 		if (file->segments[i].p_type == PT_GNU_EH_FRAME)
@@ -201,18 +211,24 @@ bool elf_file_starts_function(const struct elf_file *file, uint64_t address)
 
 	for (uint64_t low = 0, high = table.count; low < high;) {
 		uint64_t middle = (low + high) / 2;
-		int32_t start;
 
-		if (elf_file_read(file, base + sizeof(table) + middle * 8, &start, sizeof(start)) < 0)
+		if (elf_file_read(file, base + sizeof(table) + middle * sizeof(entry), &entry,
+				  sizeof(entry)) < 0)
 			return false;
-		if (base + start == address)
-			return true;
-		if (base + start < address)
-			low = middle + 1;
-		else
+		if (base + entry.start > address) {
 			high = middle;
+			continue;
+		}
+		low = middle + 1;
+		*ret_start = base + entry.start;
+		description = base + entry.description;
 	}
-	return false;
+	/* With the usual encoding, the description's own word for the start agrees with the table's. */
+	if (!description || elf_file_read(file, description, &frame, sizeof(frame)) < 0 ||
+	    description + offsetof(__typeof__(frame), start) + frame.start != *ret_start)
+		return false;
+	*ret_end = *ret_start + frame.size;
+	return address < *ret_end;
 }
 
 /* Packed relocations (RELR) and fixed-address programs have their pointers in place already. */

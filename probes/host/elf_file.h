@@ -65,6 +65,10 @@ int elf_file_let_go(struct elf_file *file);
 int elf_file_code_offset(const struct elf_file *file, uint64_t address, uint64_t *ret);
 int elf_file_code_address(const struct elf_file *file, uint64_t offset, uint64_t *ret);
 
+/* The function, or cold part of one, that the file's own unwind table has at an address. False if none. */
+bool elf_file_unwound_range(const struct elf_file *file, uint64_t address, uint64_t *ret_start,
+			    uint64_t *ret_end);
+
 /* Reads exactly `size` bytes at an address as linked, or gives -EFAULT. */
 int elf_file_read(const struct elf_file *file, uint64_t address, void *buffer, size_t size);
 /* Native files only. -E2BIG past ELF_DATA_MAX. */

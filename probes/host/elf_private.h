@@ -21,5 +21,3 @@ struct elf_file {
 Elf_Scn *elf_file_next_section(const struct elf_file *file, Elf_Scn *section, unsigned type, GElf_Shdr *ret);
 /* A string from a string table, or NULL. */
 const char *elf_file_string(const struct elf_file *file, size_t table, size_t offset);
-/* Whether the file's own unwind table says that a function begins at this address. */
-bool elf_file_starts_function(const struct elf_file *file, uint64_t address);

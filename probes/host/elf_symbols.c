@@ -61,6 +61,7 @@ static bool next_symbol(struct cursor *c, struct elf_symbol *ret)
 int elf_file_symbol(struct elf_file *file, const char *name, struct elf_symbol *ret)
 {
 	struct cursor c = { .file = file };
+	uint64_t start, end;
 
 	while (next_symbol(&c, ret)) {
 		if (strcmp(ret->name, name) != 0)
@@ -69,7 +70,8 @@ int elf_file_symbol(struct elf_file *file, const char *name, struct elf_symbol *
 		 * One container can plant a debug file for a binary that it shares with others. A probe in
 		 * the middle of an instruction would corrupt them all, so the binary must agree.
 		 */
-		if (c.owner != file && ret->function && !elf_file_starts_function(file, ret->address))
+		if (c.owner != file && ret->function &&
+		    !(elf_file_unwound_range(file, ret->address, &start, &end) && start == ret->address))
 			break;
 		return 0;
 	}

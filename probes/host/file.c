@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -12,11 +11,11 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 
-int file_stamp_of(int reference, struct file_stamp *ret)
+static int stamp(int directory, const char *path, int flags, struct file_stamp *ret)
 {
 	struct statx status;
 
-	if (statx(reference, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_BASIC_STATS, &status) < 0)
+	if (statx(directory, path, flags, STATX_BASIC_STATS, &status) < 0)
 		return -errno;
 	/* A file in /proc has no size, and reading one can have effects. */
 	if (!S_ISREG(status.stx_mode) || status.stx_size == 0)
@@ -30,11 +29,21 @@ int file_stamp_of(int reference, struct file_stamp *ret)
 	return 0;
 }
 
+int file_stamp_of(int reference, struct file_stamp *ret)
+{
+	return stamp(reference, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, ret);
+}
+
+int file_stamp_at(const char *path, struct file_stamp *ret)
+{
+	return stamp(AT_FDCWD, path, 0, ret);
+}
+
 int file_reopen(int reference)
 {
-	struct file_stamp stamp;
+	struct file_stamp unused;
 	char path[32];
-	int r = reference < 0 ? reference : file_stamp_of(reference, &stamp);
+	int r = reference < 0 ? reference : file_stamp_of(reference, &unused);
 
 	if (r < 0)
 		return r;
@@ -56,10 +65,10 @@ int file_hold_off_writers(int fd)
 	struct msghdr message = { .msg_control = &control, .msg_controllen = sizeof(control) };
 	int pair[2];
 
-	/* The lease's signal is one that does nothing. */
-	if (fcntl(fd, F_SETSIG, SIGURG) < 0 || fcntl(fd, F_SETLEASE, F_RDLCK) < 0 ||
-	    socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, pair) < 0)
-		return -errno;
+	/* Left to itself, the kernel would name this thread as the process to signal. */
+	if (fcntl(fd, F_SETOWN, getpid()) < 0 || fcntl(fd, F_SETSIG, FILE_WRITER_SIGNAL) < 0 ||
+	    fcntl(fd, F_SETLEASE, F_RDLCK) < 0 || socketpair(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0, pair) < 0)
+		return errno == EAGAIN ? -ETXTBSY : -errno;
 
 	_cleanup_close_ int sender = pair[0], keeper = pair[1];
 	memcpy(CMSG_DATA(&control.header), &fd, sizeof(fd));

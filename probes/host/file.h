@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include <signal.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -24,6 +25,9 @@ static inline bool file_stamp_equal(const struct file_stamp *a, const struct fil
 
 /* ---- These can block: call them from a file job ---- */
 
+/* The same for a path. */
+int file_stamp_at(const char *path, struct file_stamp *ret);
+
 /* Opens a referenced file for reading, or passes an error on. A device or a pipe is never opened: that could
  * act on hardware. */
 int file_reopen(int reference);
@@ -35,6 +39,11 @@ int file_open_in_root(int root_fd, const char *path);
 
 /*
  * Makes whoever opens the file for writing wait, for up to fs.lease-break-time, until the descriptor that
- * this returns is closed. Closing that one never blocks, and `fd` may be closed before it.
+ * this returns is closed. Closing that one never blocks, and `fd` may be closed before it. -ETXTBSY: somebody
+ * has the file open for writing, or is waiting to.
  */
 int file_hold_off_writers(int fd);
+
+/* Comes when a writer begins to wait, and does not say for which file. Unless it is handled it does nothing.
+ */
+#define FILE_WRITER_SIGNAL SIGURG

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <fts.h>
 #include <inttypes.h>
+#include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -143,7 +144,7 @@ int process_open_root(pid_t pid)
 }
 
 struct mapping {
-	uint64_t start, end, offset;
+	uint64_t start, end, offset, inode;
 	bool code;
 	char *path;
 };
@@ -161,6 +162,8 @@ static bool parse_mapping(char *line, struct mapping *ret)
 		return false;
 	ret->code = p[3] == 'x';
 	ret->offset = strtoull(p + strlen(" rwxp "), &p, 16);
+	p += strcspn(p, ":");
+	ret->inode = strtoull(p + strcspn(p, " "), &p, 10);
 	ret->path = strchr(p, '/');
 	if (!ret->path)
 		return false;
@@ -183,38 +186,68 @@ static int find_mapped(pid_t pid, const struct mapping *mapping)
 	return root < 0 ? root : file_find_in_root(root, mapping->path);
 }
 
-/* By path if `wanted` is set, otherwise by address. */
-static int find_first_mapping(pid_t pid, path_test wanted, const void *context, uint64_t address,
-			      char path[PATH_MAX], uint64_t *ret_offset)
+/* Calls visit() for each mapping of a file until that gives something other than -ENOENT. */
+static int scan_mappings(pid_t pid, int (*visit)(const struct mapping *mapping, void *context), void *context)
 {
 	_cleanup_free_ char *line = NULL;
 	char maps_path[PROC_PATH_MAX];
+	struct mapping mapping;
 	size_t capacity = 0;
+	int r = -ENOENT;
 
 	snprintf(maps_path, sizeof(maps_path), "/proc/%d/maps", pid);
 	_cleanup_fclose_ FILE *maps = fopen(maps_path, "re");
 	if (!maps)
 		return proc_error();
+	while (r == -ENOENT && getline(&line, &capacity, maps) > 0)
+		if (parse_mapping(line, &mapping))
+			r = visit(&mapping, context);
+	return r;
+}
 
-	while (getline(&line, &capacity, maps) > 0) {
-		struct mapping m;
+static int has_inode(const struct mapping *mapping, void *inode)
+{
+	return mapping->inode == *(uint64_t *)inode ? 0 : -ENOENT;
+}
 
-		if (!parse_mapping(line, &m))
-			continue;
-		if (wanted ? !m.code || !wanted(m.path, context) : address < m.start || address >= m.end)
-			continue;
-		snprintf(path, PATH_MAX, "%s", m.path);
-		*ret_offset = address - m.start + m.offset;
-		return find_mapped(pid, &m);
-	}
-	return -ENOENT;
+bool process_maps_inode(pid_t pid, uint64_t inode)
+{
+	return scan_mappings(pid, has_inode, &inode) == 0;
+}
+
+bool process_lives(int pidfd)
+{
+	return poll(&(struct pollfd){ .fd = pidfd, .events = POLLIN }, 1, 0) <= 0;
+}
+
+/* By path if `wanted` is set, otherwise by address. */
+struct mapping_query {
+	pid_t pid;
+	path_test wanted;
+	const void *context;
+	uint64_t address;
+	char *path;
+	uint64_t *offset;
+};
+
+static int take_if_wanted(const struct mapping *m, void *context)
+{
+	const struct mapping_query *query = context;
+
+	if (query->wanted ? !m->code || !query->wanted(m->path, query->context)
+			  : query->address < m->start || query->address >= m->end)
+		return -ENOENT;
+	snprintf(query->path, PATH_MAX, "%s", m->path);
+	*query->offset = query->address - m->start + m->offset;
+	return find_mapped(query->pid, m);
 }
 
 int process_find_code(pid_t pid, path_test wanted, const void *context, char path[PATH_MAX])
 {
 	uint64_t unused;
 
-	return find_first_mapping(pid, wanted, context, 0, path, &unused);
+	return scan_mappings(pid, take_if_wanted,
+			     &(struct mapping_query){ pid, wanted, context, 0, path, &unused });
 }
 
 static bool name_starts_with(const char *path, const void *prefix)
@@ -229,5 +262,6 @@ int process_find_library(pid_t pid, const char *prefix, char path[PATH_MAX])
 
 int process_find_mapping(pid_t pid, uint64_t address, char path[PATH_MAX], uint64_t *ret_offset)
 {
-	return find_first_mapping(pid, NULL, NULL, address, path, ret_offset);
+	return scan_mappings(pid, take_if_wanted,
+			     &(struct mapping_query){ pid, NULL, NULL, address, path, ret_offset });
 }

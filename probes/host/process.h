@@ -20,6 +20,12 @@ int process_scan(const char *cgroup, int (*visit)(pid_t pid, void *context), voi
 /* The process's name, with zeros after its end as BPF programs have it. */
 int process_name(pid_t pid, char name[COMM_SIZE]);
 
+/* Whether it has mapped a file with this inode number, on whatever device. */
+bool process_maps_inode(pid_t pid, uint64_t inode);
+
+/* False if the process of a pidfd_open() descriptor has ended. */
+bool process_lives(int pidfd);
+
 /* The device that holds its program, as a file job wants it; 0 if that is not known. */
 dev_t process_device(pid_t pid);
 

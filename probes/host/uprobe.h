@@ -4,6 +4,9 @@
  * After the trap the kernel must still run the instruction that it displaced. A few it emulates; the rest
  * it single-steps, which takes a second trap and costs about four times as much. So an entry probe moves
  * down to an emulated instruction, when it is certain that nothing it could see has changed.
+ *
+ * There is no call for a return probe. One changes the return address, which kills programs that switch
+ * stacks.
  */
 #pragma once
 
@@ -43,9 +46,9 @@ int uprobe_prepare(struct bpf_object *object);
  */
 int uprobe_attach(const struct bpf_program *program, int fd, const struct uprobe_site *site,
 		  struct uprobe_link **ret);
-/* The same or a return probe, for the threads of one process only, or for all if `pid` is -1. */
+/* The same for the threads of one process only, or for all if `pid` is -1. */
 int uprobe_attach_to(pid_t pid, const struct bpf_program *program, int fd, const struct uprobe_site *site,
-		     bool on_return, struct uprobe_link **ret);
+		     struct uprobe_link **ret);
 
 /* Each removal waits for the kernel's grace periods, so they wait side by side. Zeroed, it has none. */
 #define UPROBE_REMOVALS_MAX 32

@@ -28,7 +28,7 @@ struct uprobe_link {
 };
 
 /* A `pid` of 0 is every process. */
-static int create_multi(int program, const char *path, uint64_t offset, pid_t pid, bool on_return)
+static int create_multi(int program, const char *path, uint64_t offset, pid_t pid)
 {
 	struct multi_attributes attributes = {
 		.program = program,
@@ -36,7 +36,6 @@ static int create_multi(int program, const char *path, uint64_t offset, pid_t pi
 		.path = (uintptr_t)path,
 		.offsets = (uintptr_t)&offset,
 		.count = 1,
-		.flags = on_return,
 		.pid = pid,
 	};
 	int fd = (int)syscall(SYS_bpf, BPF_LINK_CREATE, &attributes, sizeof(attributes));
@@ -59,8 +58,7 @@ static int has_multi_links(void)
 	/* Programs that call each other must all get the same answer, so a passing failure is not a no. */
 	if (program < 0)
 		return program == -EINVAL ? 0 : program;
-	return create_multi(program, "/", 0, 0, false) == -EBADF &&
-	       create_multi(program, "/", 0, -1, false) == -EINVAL;
+	return create_multi(program, "/", 0, 0) == -EBADF && create_multi(program, "/", 0, -1) == -EINVAL;
 }
 
 int uprobe_prepare(struct bpf_object *object)
@@ -80,11 +78,9 @@ int uprobe_prepare(struct bpf_object *object)
 }
 
 int uprobe_attach_to(pid_t pid, const struct bpf_program *program, int fd, const struct uprobe_site *site,
-		     bool on_return, struct uprobe_link **ret)
+		     struct uprobe_link **ret)
 {
 	_cleanup_free_ struct uprobe_link *link = malloc(sizeof(*link));
-	/* A return probe swaps the word at the stack pointer: the return address only at the entry. */
-	uint64_t offset = on_return ? site->entry : site->offset;
 	char path[32];
 
 	*ret = NULL;
@@ -93,11 +89,11 @@ int uprobe_attach_to(pid_t pid, const struct bpf_program *program, int fd, const
 	*link = (struct uprobe_link){ .multi = -1 };
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
 	if (bpf_program__expected_attach_type(program) == TRACE_UPROBE_MULTI) {
-		link->multi = create_multi(bpf_program__fd(program), path, offset, MAX(pid, 0), on_return);
+		link->multi = create_multi(bpf_program__fd(program), path, site->offset, MAX(pid, 0));
 		if (link->multi < 0)
 			return link->multi;
 	} else {
-		link->perf_event = bpf_program__attach_uprobe(program, on_return, pid, path, offset);
+		link->perf_event = bpf_program__attach_uprobe(program, false, pid, path, site->offset);
 		if (!link->perf_event)
 			return -errno;
 	}
@@ -108,7 +104,7 @@ int uprobe_attach_to(pid_t pid, const struct bpf_program *program, int fd, const
 int uprobe_attach(const struct bpf_program *program, int fd, const struct uprobe_site *site,
 		  struct uprobe_link **ret)
 {
-	return uprobe_attach_to(-1, program, fd, site, false, ret);
+	return uprobe_attach_to(-1, program, fd, site, ret);
 }
 
 static void *destroy_link(void *user)

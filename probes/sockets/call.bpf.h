@@ -26,6 +26,7 @@ enum capture_kind {
 	CAPTURE_CIPHERTEXT, /* encrypted bytes passed outside any probed function; a handshake always does */
 	CAPTURE_EOF,	    /* a read gave no bytes */
 	CAPTURE_BROKEN,	    /* the call failed, since the other end has gone */
+	CAPTURE_CLOSED,	    /* by the thread that last used it; only a sweep finds other closes */
 };
 
 enum capture_stage {
@@ -45,6 +46,7 @@ struct capture_call {
 	struct socket_mark mark;
 	struct transfer transfer;
 	struct tls_session session;
+	__u64 stack;			     /* the stack pointer at a syscall */
 	__u64 entered_ns;		     /* when a write into OpenSSL began, or 0 */
 	__u8 opening[CAPTURE_OPENING_BYTES]; /* the first bytes of a turn, and zero after them */
 	__u8 opening_size;
@@ -54,10 +56,24 @@ struct capture_call {
 	__u8 candidate; /* the last of them */
 };
 
-/* A call into OpenSSL that is under way. */
+/* A call into OpenSSL that is under way. Fibers share a thread, so it is known by its place on a stack. */
+struct tls_call_key {
+	__u64 stack;
+	__u64 process;
+};
+
 struct tls_call {
-	struct capture_call call; /* its socket is zero until the thread touches one */
-	__u64 count;		  /* where the _ex forms put the number of bytes; 0 for the others */
+	struct capture_call call;
+	__u64 count;   /* where the _ex forms put the number of bytes; 0 for the others */
+	__u64 touches; /* its thread's, when it began */
+};
+
+/* A thread that has such calls, and the encrypted socket that it touched last. */
+struct tls_thread {
+	struct socket_id socket;
+	__u64 stack;
+	__u32 touches;
+	__u32 calls;
 };
 
 /* The kernel never runs one tracepoint's program twice at once on a CPU, so each has a slot to itself. */
@@ -74,13 +90,20 @@ struct {
 	__type(value, struct capture_call);
 } capture_calls SEC(".maps");
 
-/* By thread; sized on loading. The oldest make way, since a killed thread never returns. */
+/* These two are sized on loading. The oldest make way, since an exception or a kill ends a call unseen. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 1);
+	__type(key, struct tls_call_key);
+	__type(value, struct tls_call);
+} tls_calls SEC(".maps");
+
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, 1);
 	__type(key, __u32);
-	__type(value, struct tls_call);
-} tls_calls SEC(".maps");
+	__type(value, struct tls_thread);
+} tls_threads SEC(".maps");
 
 /*
  * For reads that OpenSSL serves from its buffer; sized on loading. Those follow a read that touched the
@@ -92,6 +115,28 @@ struct {
 	__type(key, struct tls_session);
 	__type(value, struct socket_id);
 } tls_sessions SEC(".maps");
+
+/* When processes ended, by the kernel's own PID. A later one takes the place of an earlier. */
+#define PROCESS_ENDS 4096
+
+struct process_end {
+	__u64 time_ns;
+	__u64 process;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, PROCESS_ENDS);
+	__type(key, __u32);
+	__type(value, struct process_end);
+} process_ends SEC(".maps");
+
+static __always_inline struct process_end *process_end_place(__u32 process)
+{
+	__u32 index = process % PROCESS_ENDS;
+
+	return bpf_map_lookup_elem(&process_ends, &index);
+}
 
 /* A tail call reaches only a program for the same kind of hook, so each kind has a table. */
 struct capture_table {
@@ -112,30 +157,45 @@ static __always_inline struct capture_call *capture_call_at(enum capture_slot sl
 	return bpf_map_lookup_elem(&capture_calls, &key);
 }
 
-static __always_inline struct tls_call *tls_call_find(void)
+static __always_inline struct tls_call_key tls_call_key(struct pt_regs *regs)
 {
-	__u32 thread = bpf_get_current_pid_tgid();
+	return (struct tls_call_key){ PT_REGS_SP(regs), bpf_get_current_pid_tgid() >> 32 };
+}
 
-	return bpf_map_lookup_elem(&tls_calls, &thread);
+static __always_inline struct tls_call *tls_call_find(struct pt_regs *regs)
+{
+	struct tls_call_key key = tls_call_key(regs);
+
+	return bpf_map_lookup_elem(&tls_calls, &key);
 }
 
 /* Whichever program is the last to see a call does this, so a library that is probed twice yields it once. */
-static __always_inline int tls_call_drop(void)
+static __always_inline int tls_call_drop(struct pt_regs *regs)
 {
-	__u32 thread = bpf_get_current_pid_tgid();
+	struct tls_call_key key = tls_call_key(regs);
 
-	bpf_map_delete_elem(&tls_calls, &thread);
+	bpf_map_delete_elem(&tls_calls, &key);
 	return 0;
 }
 
-/* For a syscall on an encrypted socket. False if the thread is not inside a probed function. */
-static __always_inline bool tls_touch(const struct socket_id *id)
+static __always_inline struct tls_thread *tls_thread_find(void)
 {
-	struct tls_call *entry = tls_call_find();
+	__u32 id = bpf_get_current_pid_tgid();
 
-	if (entry)
-		entry->call.socket = *id;
-	return entry;
+	return bpf_map_lookup_elem(&tls_threads, &id);
+}
+
+/* For a syscall on an encrypted socket. False if the thread is not inside a probed function. */
+static __always_inline bool tls_touch(const struct capture_call *call)
+{
+	struct tls_thread *thread = tls_thread_find();
+
+	if (!thread)
+		return false;
+	thread->socket = call->socket;
+	thread->stack = call->stack;
+	thread->touches++;
+	return true;
 }
 
 static __always_inline bool tls_is_record(const __u8 *bytes)
@@ -144,7 +204,9 @@ static __always_inline bool tls_is_record(const __u8 *bytes)
 	       bytes[2] >= 1 && bytes[2] <= 3;
 }
 
-/* Reads the start of a turn into `opening`. False, with the mark changed to suit, if no protocol need see it.
+/*
+ * Reads the start of a turn into `opening`. If that is the first sign of TLS, the call's kind becomes
+ * CAPTURE_CIPHERTEXT. Returns false, with the mark changed to suit, if the bytes cannot be read.
  */
 static __always_inline bool capture_read_opening(struct capture_call *call)
 {
@@ -164,11 +226,13 @@ static __always_inline bool capture_read_opening(struct capture_call *call)
 		socket_mark_miss(&call->mark, call->transfer.inbound);
 		return false;
 	}
-	if (call->mark.encrypted || !tls_is_record(call->opening))
-		return true;
-	socket_mark_encrypted(&call->mark);
-	tls_touch(&call->socket);
-	return false;
+	if (!call->mark.encrypted && tls_is_record(call->opening)) {
+		socket_mark_encrypted(&call->mark);
+		socket_mark_store(&call->socket, &call->mark);
+		call->kind = CAPTURE_CIPHERTEXT;
+		tls_touch(call);
+	}
+	return true;
 }
 
 /* Asks the next protocol, starting with the one that the mark names. Returns only if none is left. */
@@ -197,7 +261,7 @@ static __always_inline void capture_route(void *ctx, struct capture_call *call, 
 		if (call->session.ssl && !mark->encrypted)
 			return;
 		if (!call->session.ssl && mark->encrypted && call->kind == CAPTURE_BYTES) {
-			if (tls_touch(&call->socket))
+			if (tls_touch(call))
 				return;
 			call->kind = CAPTURE_CIPHERTEXT;
 		}
@@ -213,7 +277,8 @@ static __always_inline void capture_route(void *ctx, struct capture_call *call, 
 		call->asked = 0;
 	}
 	capture_ask_next(ctx, call, programs);
-	socket_mark_miss(mark, call->transfer.inbound);
+	if (call->kind == CAPTURE_BYTES)
+		socket_mark_miss(mark, call->transfer.inbound);
 store:
 	socket_mark_store(&call->socket, mark);
 }

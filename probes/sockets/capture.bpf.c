@@ -30,9 +30,55 @@ static __always_inline void note_server(void)
 	}
 }
 
+/* By the time close() returns, its descriptor leads nowhere. So each thread's last socket is remembered. */
+#define LAST_SOCKETS 8192
+
+struct last_socket {
+	__u64 inode;
+	__u32 number;
+	__u32 thread;
+	__u32 fd;
+};
+
+struct {
+	__uint(type, BPF_MAP_TYPE_ARRAY);
+	__uint(max_entries, LAST_SOCKETS);
+	__type(key, __u32);
+	__type(value, struct last_socket);
+} last_sockets SEC(".maps");
+
+static __always_inline struct last_socket *last_socket_of(__u32 thread)
+{
+	__u32 index = thread % LAST_SOCKETS;
+
+	return bpf_map_lookup_elem(&last_sockets, &index);
+}
+
+static __always_inline void remember_socket(__u32 fd, const struct socket_id *id)
+{
+	__u32 thread = bpf_get_current_pid_tgid();
+	struct last_socket *last = last_socket_of(thread);
+
+	if (last && (last->number != id->number || last->thread != thread))
+		*last = (struct last_socket){ id->inode, id->number, thread, fd };
+}
+
+/* Two threads can mix their words in one place, but the socket that those name is closed or it is not. */
+static __always_inline bool find_closed_socket(__u32 fd, struct socket_id *id)
+{
+	__u32 thread = bpf_get_current_pid_tgid();
+	struct last_socket *last = last_socket_of(thread);
+
+	if (!last || last->thread != thread || last->fd != fd)
+		return false;
+	*id = (struct socket_id){ last->inode, last->number };
+	last->thread = 0;
+	return !socket_is_open(id);
+}
+
 static __always_inline int take_syscall(void *ctx, struct pt_regs *regs, long result, bool typed)
 {
-	__u32 key = syscall_number(regs);
+	__u32 key = syscall_number(regs), fd = syscall_argument(regs, 0, 0);
 	struct capture_call *call;
 	struct socket_mark mark;
 	struct socket_id id;
@@ -45,19 +91,29 @@ static __always_inline int take_syscall(void *ctx, struct pt_regs *regs, long re
 			note_server();
 		return 0;
 	}
-	if (!(typed ? socket_identify_typed : socket_identify)(syscall_argument(regs, 0, 0), &id))
+	if (!(key == SYSCALL_CLOSE ? find_closed_socket(fd, &id)
+	      : typed		   ? socket_identify_typed(fd, &id)
+				   : socket_identify(fd, &id)))
 		return 0;
 	/* Files and other protocols leave before the scope is checked, since that costs more than this. */
 	marked = socket_mark_load(&id, &mark);
 	if (mark.class == SOCKET_OTHER || !task_is_watched())
 		return 0;
 	call = capture_call_at(CAPTURE_AT_EXIT);
-	if (!call || !transfer_from_syscall(&call->transfer, regs, key, result) ||
-	    (!result && !call->transfer.inbound))
+	if (!call)
 		return 0;
+	if (key == SYSCALL_CLOSE) {
+		call->kind = CAPTURE_CLOSED;
+	} else {
+		if (!transfer_from_syscall(&call->transfer, regs, key, result) ||
+		    (!result && !call->transfer.inbound))
+			return 0;
+		call->kind = result > 0 ? CAPTURE_BYTES : result ? CAPTURE_BROKEN : CAPTURE_EOF;
+		remember_socket(fd, &id);
+	}
 	call->socket = id;
 	call->mark = mark;
-	call->kind = result > 0 ? CAPTURE_BYTES : result ? CAPTURE_BROKEN : CAPTURE_EOF;
+	call->stack = regs->sp;
 	call->stage = marked ? CAPTURE_DELIVERING : CAPTURE_RECOGNISING;
 	call->asked = 0;
 	capture_route(ctx, call, &capture_on_exit);
@@ -95,5 +151,19 @@ int BPF_PROG(capture_entry, struct pt_regs *regs, long number)
 	call->socket = id;
 	call->asked = 0;
 	capture_ask_next(ctx, call, &capture_on_entry);
+	return 0;
+}
+
+/* A process that is killed closes its sockets with no syscall. */
+SEC("tp_btf/sched_process_exit")
+int BPF_PROG(capture_exit)
+{
+	__u32 process = bpf_get_current_pid_tgid() >> 32;
+	struct process_end *end = process_end_place(process);
+
+	if (tls_thread_find())
+		tls_thread_drop();
+	if (end && (__u32)bpf_get_current_pid_tgid() == process)
+		*end = (struct process_end){ bpf_ktime_get_ns(), process };
 	return 0;
 }

@@ -9,7 +9,7 @@
 #include "probes/sockets/capture.skel.h"
 #include "probes/sockets/servers.h"
 
-/* Threads that can be inside OpenSSL at once, and the entries of an LRU map that each CPU sets aside. */
+/* Calls that can be inside OpenSSL at once, and the entries of an LRU map that each CPU sets aside. */
 #define TLS_CALLS_MAX 4096
 #define LRU_ENTRIES_PER_CPU 128
 
@@ -88,6 +88,20 @@ static int clear_marks(const struct capture *capture)
 	return bpf_map_update_batch(bpf_map__fd(capture->bpf->maps.socket_marks), keys, zeros, &count, NULL);
 }
 
+int capture_look_for_servers(struct probe *probe)
+{
+	const struct capture *capture = capture_of(probe);
+
+	for (size_t place = 0; place < CAPTURE_PROTOCOLS_MAX; place++) {
+		const struct registration *registration = &capture->registrations[place];
+
+		if (registration->probe == probe && registration->protocol.server_names[0])
+			return servers_look_for(probe, names_of(capture, place),
+						registration->protocol.on_server);
+	}
+	return 0;
+}
+
 int capture_register(struct probe *probe, const struct capture_protocol *protocol)
 {
 	struct capture *capture = capture_of(probe);
@@ -104,8 +118,7 @@ int capture_register(struct probe *probe, const struct capture_protocol *protoco
 	r = update_entry_hook(capture);
 	r = r ?: set_programs(capture, place, protocol);
 	r = r ?: clear_marks(capture);
-	if (r == 0 && protocol->server_names[0])
-		r = servers_look_for(probe, names_of(capture, place), protocol->on_server);
+	r = r ?: capture_look_for_servers(probe);
 	return r < 0 ? probe_fail(probe, r, "cannot join the capture of sockets: %s", strerror(-r)) : 0;
 }
 
@@ -121,6 +134,11 @@ void capture_unregister(struct probe *probe)
 		set_programs(capture, place, NULL);
 		update_entry_hook(capture);
 	}
+}
+
+int capture_look_again(const struct probe *probe)
+{
+	return clear_marks(capture_of(probe));
 }
 
 struct tls_programs capture_tls_programs(const struct probe *probe)
@@ -141,7 +159,7 @@ static int lend_maps(struct probe *probe, const struct capture_bpf *bpf)
 	const struct bpf_map *maps[] = {
 		bpf->maps.socket_marks,	  bpf->maps.capture_calls,   bpf->maps.tls_calls,
 		bpf->maps.tls_sessions,	  bpf->maps.capture_on_exit, bpf->maps.capture_on_entry,
-		bpf->maps.capture_on_tls,
+		bpf->maps.capture_on_tls, bpf->maps.tls_threads,     bpf->maps.process_ends,
 	};
 	int r = 0;
 
@@ -153,9 +171,10 @@ static int lend_maps(struct probe *probe, const struct capture_bpf *bpf)
 static int load(struct probe *probe)
 {
 	static const unsigned syscalls[] = {
-		SYSCALL_READ,	  SYSCALL_WRITE,    SYSCALL_READV,    SYSCALL_WRITEV,  SYSCALL_PREADV2,
-		SYSCALL_PWRITEV2, SYSCALL_RECVFROM, SYSCALL_SENDTO,   SYSCALL_RECVMSG, SYSCALL_SENDMSG,
-		SYSCALL_RECVMMSG, SYSCALL_SENDMMSG, SYSCALL_SENDFILE, SYSCALL_UMASK,   SYSCALL_LISTEN,
+		SYSCALL_READ,	  SYSCALL_WRITE,    SYSCALL_READV,    SYSCALL_WRITEV,
+		SYSCALL_PREADV2,  SYSCALL_PWRITEV2, SYSCALL_RECVFROM, SYSCALL_SENDTO,
+		SYSCALL_RECVMSG,  SYSCALL_SENDMSG,  SYSCALL_RECVMMSG, SYSCALL_SENDMMSG,
+		SYSCALL_SENDFILE, SYSCALL_UMASK,    SYSCALL_LISTEN,   SYSCALL_CLOSE,
 	};
 	bool typed = btf__find_by_name_kind(probe_kernel_btf(probe), "bpf_rdonly_cast", BTF_KIND_FUNC) > 0;
 	unsigned tls_entries = TLS_CALLS_MAX + LRU_ENTRIES_PER_CPU * MAX(libbpf_num_possible_cpus(), 1);
@@ -166,15 +185,18 @@ static int load(struct probe *probe)
 	if (!bpf)
 		return probe_fail(probe, errno, "cannot open the BPF object: %m");
 	bpf_map__set_max_entries(bpf->maps.tls_calls, tls_entries);
+	bpf_map__set_max_entries(bpf->maps.tls_threads, tls_entries);
 	bpf_map__set_max_entries(bpf->maps.tls_sessions, tls_entries);
 	bpf_program__set_autoload(bpf->progs.capture_syscall, !typed);
 	bpf_program__set_autoload(bpf->progs.capture_typed, typed);
+	bpf_program__set_autoattach(bpf->progs.capture_entry, false);
 	r = probe_load(probe, bpf->skeleton);
 	r = r ?: lend_maps(probe, bpf);
-	return r
-		       ?: probe_hook_syscalls(probe,
-					      typed ? bpf->progs.capture_typed : bpf->progs.capture_syscall,
-					      syscalls, ELEMENTSOF(syscalls));
+	r = r
+		    ?: probe_hook_syscalls(probe,
+					   typed ? bpf->progs.capture_typed : bpf->progs.capture_syscall,
+					   syscalls, ELEMENTSOF(syscalls));
+	return r ?: probe_attach(probe, bpf->skeleton);
 }
 
 static void unload(struct probe *probe)

@@ -38,5 +38,11 @@ int capture_register(struct probe *probe, const struct capture_protocol *protoco
 /* For the set's `stop`. */
 void capture_unregister(struct probe *probe);
 
+/* Has `on_server` told again of those that are running. */
+int capture_look_for_servers(struct probe *probe);
+
+/* Any thread. Has every socket that no protocol follows classified anew. */
+int capture_look_again(const struct probe *probe);
+
 /* Any thread. What tls_watcher_new() needs. */
 struct tls_programs capture_tls_programs(const struct probe *probe);

@@ -19,6 +19,7 @@
 enum socket_class {
 	SOCKET_UNSEEN,
 	SOCKET_UNDECIDED,
+	SOCKET_DEFERRED, /* a protocol wants it, and has no room */
 	SOCKET_FOLLOWED, /* a protocol's own table has an entry for it */
 	SOCKET_OTHER,
 };
@@ -82,6 +83,8 @@ static __always_inline bool socket_mark_is_turn(const struct socket_mark *mark, 
 
 static __always_inline void socket_mark_miss(struct socket_mark *mark, bool inbound)
 {
+	if (mark->class == SOCKET_DEFERRED && mark->inbound == inbound)
+		return;
 	mark->inbound = inbound;
 	mark->class = ++mark->turns < SOCKET_TURNS ? SOCKET_UNDECIDED : SOCKET_OTHER;
 }

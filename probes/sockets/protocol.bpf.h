@@ -8,6 +8,8 @@
  *   void NAME_take(call)            a syscall of any `kind`; this never runs twice at once on a CPU
  *   void NAME_take_decrypted(call)  bytes from OpenSSL; this can be preempted
  *
+ * NAME_may_begin() is also asked, once, when a socket turns out to be encrypted: with CAPTURE_CIPHERTEXT.
+ *
  * The first three must be inline throughout. The last two get each call on a socket whose mark is
  * SOCKET_FOLLOWED, and the bytes of a turn that NAME_may_begin() accepted. They change call->mark with the
  * functions below, to follow the socket or to let go of it.
@@ -28,10 +30,11 @@ static __always_inline void capture_give_back(struct capture_call *call)
 	call->mark.protocol = (call->mark.protocol + 1) & (CAPTURE_PROTOCOLS_MAX - 1);
 }
 
-/* There is no room for it. This turn is not held against it, so it is offered again. */
+/* There is no room for it. Nothing so far is held against it, and the rest of this turn is offered too. */
 static __always_inline void capture_defer(struct capture_call *call)
 {
-	call->mark.class = SOCKET_UNDECIDED;
+	call->mark.class = SOCKET_DEFERRED;
+	call->mark.turns = 0;
 	call->mark.inbound = call->transfer.inbound;
 }
 
@@ -39,6 +42,20 @@ static __always_inline void capture_defer(struct capture_call *call)
 static __always_inline void capture_finish(struct capture_call *call)
 {
 	call->mark.class = SOCKET_OTHER;
+}
+
+/* For a socket that the protocol has taken up by other means: its next call has NAME_knows() asked. */
+static __always_inline void capture_reconsider(const struct socket_id *id)
+{
+	socket_mark_store(id, &(struct socket_mark){ 0 });
+}
+
+/* When a process, by the kernel's own PID, ended a moment ago; or 0. */
+static __always_inline __u64 capture_process_end(__u32 process)
+{
+	const struct process_end *end = process_end_place(process);
+
+	return end && end->process == process ? end->time_ns : 0;
 }
 
 /* For when a connection ends. */
@@ -119,19 +136,20 @@ static __always_inline void capture_answer(void *ctx, struct capture_call *call,
 		capture_ask_next(ctx, call, &capture_on_entry); \
 		return 0; \
 	} \
-	SEC("uretprobe") int name##_tls_ask(void *ctx) \
+	SEC("uprobe") int name##_tls_ask(void *ctx) \
 	{ \
-		struct tls_call *entry = tls_call_find(); \
+		struct tls_call *entry = tls_call_find(ctx); \
 		if (entry) \
 			CAPTURE_ASKING(name, &entry->call, capture_on_tls); \
-		return tls_call_drop(); \
+		return tls_call_drop(ctx); \
 	} \
-	SEC("uretprobe") int name##_tls_call(void *ctx __attribute__((unused))) \
+	SEC("uprobe") int name##_tls_call(void *ctx) \
 	{ \
-		struct tls_call *entry = tls_call_find(); \
+		struct tls_call *entry = tls_call_find(ctx); \
+		sonde_keep_task_stack(ctx); \
 		if (entry) \
 			CAPTURE_TAKING(name##_take_decrypted, &entry->call); \
-		return tls_call_drop(); \
+		return tls_call_drop(ctx); \
 	}
 
 /*

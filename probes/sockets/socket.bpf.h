@@ -34,6 +34,13 @@ struct sock_common {
 struct sock {
 	struct sock_common __sk_common;
 	__u8 sk_shutdown;
+	__u32 sk_max_ack_backlog;
+};
+
+struct file___counted {
+	struct {
+		long counter;
+	} f_count;
 };
 
 struct socket {
@@ -107,14 +114,19 @@ static __always_inline struct socket *socket_of(const struct socket_id *id)
 	return (struct socket *)(id->inode - bpf_core_field_offset(struct socket_alloc, vfs_inode));
 }
 
-/* Safe to ask long after the close: the kernel clears `file` before it frees the memory. */
+/*
+ * Safe to ask long after the close: the kernel clears `file` before it frees the memory. Before Linux 6.6 it
+ * does so only after close() has returned, and until then the file has no users.
+ */
 static __always_inline bool socket_is_open(const struct socket_id *id)
 {
 	struct inode *inode = (struct inode *)id->inode;
 	struct socket *socket = socket_of(id);
+	struct file *file = BPF_CORE_READ(socket, file);
+	struct file___counted *counted = (void *)file;
 
-	return (__u32)BPF_CORE_READ(inode, i_ino) == id->number &&
-	       BPF_CORE_READ(socket, file, f_inode) == inode;
+	return (__u32)BPF_CORE_READ(inode, i_ino) == id->number && BPF_CORE_READ(file, f_inode) == inode &&
+	       (!bpf_core_field_exists(counted->f_count) || BPF_CORE_READ(counted, f_count.counter));
 }
 
 /* Whether it is a stream over IPv4, IPv6 or a Unix address. */
@@ -125,6 +137,16 @@ static __always_inline bool socket_is_stream(const struct socket_id *id)
 
 	return BPF_CORE_READ(socket, type) == SOCK_STREAM &&
 	       (family == AF_INET || family == AF_INET6 || family == AF_UNIX);
+}
+
+/* False for a TCP socket that made its connection itself. One that was accepted has its listener's backlog.
+ */
+static __always_inline bool socket_may_be_accepted(const struct socket_id *id)
+{
+	struct socket *socket = socket_of(id);
+	struct sock *sk = BPF_CORE_READ(socket, sk);
+
+	return BPF_CORE_READ(sk, sk_max_ack_backlog);
 }
 
 /* Tells the end of the stream from a read of no bytes. */

@@ -1,6 +1,7 @@
 /*
- * Puts the programs of tls.bpf.h on the OpenSSL that a process has loaded, for that process alone, and takes
- * them off when it ends. Each process is one of the set's targets. It knows no protocol.
+ * Puts the programs of tls.bpf.h on the OpenSSL that a process has loaded, for that process alone, or on a
+ * library for all who use it. It takes them off when the process ends, and moves them when the file is
+ * replaced. Each process and library is one of the set's targets. It knows no protocol.
  */
 #pragma once
 
@@ -8,13 +9,19 @@
 
 #include "probes/probe_set.h"
 
-/* Processes that are remembered at once, and those of them that may have probes. */
-#define TLS_PROCESSES_MAX 192
+/* For servers, and as many again for clients: processes that are remembered, and those that may have probes.
+ */
+#define TLS_PROCESSES_MAX 96
 #define TLS_PROBED_MAX 32
 
 struct tls_programs {
 	const struct bpf_program *read, *write, *read_ex, *write_ex;
 	const struct bpf_program *leave;
+};
+
+enum tls_side {
+	TLS_CLIENT,
+	TLS_SERVER,
 };
 
 enum tls_urgency {
@@ -32,10 +39,14 @@ struct tls_watcher *tls_watcher_new(struct probe *probe, const struct tls_progra
 /* Helper thread, once the set's jobs are done. */
 void tls_watcher_free(struct tls_watcher *watcher);
 
-/* Only from the set's `start`. Probes a library in every process that uses it, from the process's start. */
-int tls_watch_library(struct tls_watcher *watcher, const char *path);
+/* Probes just these libraries from now on, in every process that uses them. */
+int tls_watch_libraries(struct tls_watcher *watcher, const struct string_list *paths);
 
 /* Cheap to repeat. */
-void tls_watch_process(struct tls_watcher *watcher, pid_t pid, const char *name, enum tls_urgency urgency);
+void tls_watch_process(struct tls_watcher *watcher, pid_t pid, const char *name, enum tls_side side,
+		       enum tls_urgency urgency);
+void tls_forget_processes(struct tls_watcher *watcher);
 
+/* For the set's hooks of the same names. */
 void tls_watcher_tick(struct tls_watcher *watcher);
+void tls_watcher_on_writer(struct tls_watcher *watcher);

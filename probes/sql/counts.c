@@ -109,11 +109,13 @@ static enum sql_operation operation_of(const struct sql_command *command)
 	return command->statement ? command->statement->operation : SQL_OP_OTHER;
 }
 
-/* "ok", the error's number, or else its SQL state. */
+/* "ok", "abandoned", the error's number, or else its SQL state. */
 static const char *result_label(const struct sql_command *command, char text[static UINT_TEXT_SIZE])
 {
 	if (!command->failed)
 		return "ok";
+	if (command->abandoned)
+		return "abandoned";
 	if (command->error_code)
 		return uint_text(text, command->error_code);
 	*(char *)mempcpy(text, command->sql_state, SQL_STATE_SIZE) = '\0';
@@ -125,6 +127,8 @@ static uint64_t result_number(const struct sql_command *command)
 {
 	uint64_t state = 0;
 
+	if (command->abandoned)
+		return UINT64_MAX;
 	if (!command->failed || command->error_code)
 		return command->error_code;
 	memcpy(&state, command->sql_state, SQL_STATE_SIZE);
@@ -174,12 +178,12 @@ const char *sql_count_command(struct sql_report *report, const struct sql_comman
 	const char *digest;
 
 	series_add(series_of(probe, SQL_COMMANDS, key, command, NULL), 1);
-	timed[0] = series_of(probe, SQL_COMMAND_DURATION, key, command, NULL);
+	timed[0] = command->untimed ? NULL : series_of(probe, SQL_COMMAND_DURATION, key, command, NULL);
 	series_observe(timed[0], duration_ns);
 	if (!command->works)
 		return NULL;
 	digest = digest_label(report, command, text);
-	if (command->runs) {
+	if (command->runs && !command->untimed) {
 		key = digest == text ? key_of(command, 0, command->statement->digest)
 				     : key_of(command, 1, !command->statement);
 		series = timed[1] = series_of(probe, SQL_STATEMENT_DURATION, key, command, digest);

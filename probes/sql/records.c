@@ -16,6 +16,7 @@ enum {
 	TRUNCATED,
 	STATEMENT,
 	ERROR_MESSAGE,
+	ABANDONED,
 	SUMMARY,
 	FIELD_COUNT,
 };
@@ -34,7 +35,8 @@ const struct field sql_fields[] = {
 	[TRUNCATED] = { "truncated" },
 	[STATEMENT] = { "statement" },
 	[ERROR_MESSAGE] = { "error_message" },
-	[SUMMARY] = { NULL, "STATEMENT", 0 }, /* the last two in one column */
+	[ABANDONED] = { "abandoned", .role = FIELD_OUTCOME },
+	[SUMMARY] = { NULL, "STATEMENT", 0 }, /* the last three in one column */
 	{ 0 },
 };
 
@@ -46,13 +48,13 @@ const char *sql_digest_of(const struct sql_command *command, char text[static SQ
 	return text;
 }
 
-static struct value summarise(struct buffer *out, const struct value *statement, const struct value *message)
+static struct value summarise(struct buffer *out, const struct value *statement, struct value message)
 {
-	if (message->type == VALUE_NULL)
+	if (message.type == VALUE_NULL)
 		return *statement;
 	buffer_append(out, statement->text, statement->size);
 	buffer_puts(out, " -- ");
-	buffer_append(out, message->text, message->size);
+	buffer_append(out, message.text, message.size);
 	return BYTES_VALUE(out->data, out->size);
 }
 
@@ -67,7 +69,8 @@ void sql_offer_command(struct probe *probe, const struct sql_command *command, s
 		.time_ns = command->end_ns,
 		.task = command->task,
 		.failed = command->failed,
-		.duration = DURATION_VALUE(command->end_ns - command->start_ns),
+		.duration =
+			command->untimed ? NULL_VALUE : DURATION_VALUE(command->end_ns - command->start_ns),
 		.subject = statement ? BYTES_VALUE(statement->text, statement->length) : NULL_VALUE,
 		.values = values,
 		.series = { timed[0], timed[1] },
@@ -89,6 +92,8 @@ void sql_offer_command(struct probe *probe, const struct sql_command *command, s
 		values[ERROR_CODE] = UINT_VALUE(command->error_code);
 	if (command->sql_state[0])
 		values[SQL_STATE] = BYTES_VALUE(command->sql_state, sizeof(command->sql_state));
-	values[SUMMARY] = summarise(&summary, &values[STATEMENT], &values[ERROR_MESSAGE]);
+	values[ABANDONED] = BOOL_VALUE(command->abandoned);
+	values[SUMMARY] = summarise(&summary, &values[STATEMENT],
+				    command->abandoned ? text_value("abandoned") : values[ERROR_MESSAGE]);
 	probe_offer(probe, &record);
 }

@@ -24,7 +24,9 @@ struct sql_command {
 	bool truncated, rows_unknown;
 
 	bool failed;
-	uint16_t error_code;		/* 0 if the protocol has no such number */
+	bool abandoned;	     /* its reply never ended; it has also `failed` */
+	bool untimed;	     /* when it ended is unknown; both its times are when that was noticed */
+	uint16_t error_code; /* 0 if the protocol has no such number */
 	char sql_state[SQL_STATE_SIZE]; /* starts with NUL if there is none */
 	struct value message;		/* an error's text, if it may be shown */
 
@@ -51,7 +53,7 @@ enum sql_metric {
 /* clang-format off */
 #define SQL_METRICS(set, title) \
 	[SQL_COMMANDS] = { "sonde_" set "_commands_total", METRIC_COUNTER, \
-		title " commands, by result: ok or the error number.", \
+		title " commands, by result: ok, the error number, or abandoned.", \
 		{ WHO_LABELS, LABEL("side"), LABEL("command"), LABEL("operation"), LABEL("result") } }, \
 	[SQL_COMMAND_DURATION] = { "sonde_" set "_command_duration_seconds", METRIC_HISTOGRAM, \
 		"Time from a " title " command's first byte to the last packet of its reply.", \

@@ -16,6 +16,7 @@ import subprocess
 import sys
 import time
 
+from harness import kernel
 from harness.cgroup import Cgroup
 from harness.mysql import Server
 from harness.sonde import Daemon
@@ -112,8 +113,13 @@ def plain(server, stack):
     burst = point_selects(server, client)
     unwatched = inside(server.cgroup, pid, burst)
     variants = {"unwatched": unwatched, "again": unwatched, "slow log": with_slow_log(client, unwatched)}
-    with daemon(scope)():
-        samples = paired(variants | {"sonde": inside(scope, pid, burst)}, ROUNDS)
+    with daemon(scope)() as sonde:
+        watched = inside(scope, pid, burst)
+        watched()
+        # A server that is found has probes for its first minute, whatever its connections.
+        wait_until(lambda: kernel.uprobes(sonde.pid))
+        wait_until(lambda: not kernel.uprobes(sonde.pid), timeout=70, interval=1)
+        samples = paired(variants | {"sonde": watched}, ROUNDS)
     unwatched()
     base, watched = report_baselines(samples), samples.added("sonde", "unwatched")
     outside = cost_outside_the_scope(calls_of_a_query(stack, reads=3), scope)
@@ -122,15 +128,23 @@ def plain(server, stack):
     report_share("sonde, in all", watched + outside, base - outside, at_most=3)
 
 
-def tls(server, stack):
+def tls(_, stack):
     """Uprobes trap outside the scope too, so sonde has to come and go."""
-    heading("mysql: CPU time added to MariaDB's point select, over TLS")
-    client = stack.enter_context(server.connect("tls"))
-    burst = point_selects(server, client)
-    base = report_baselines(
-        paired({"unwatched": burst, "again": burst, "slow log": with_slow_log(client, burst)})
-    )
-    report_share("sonde", toggled(burst, daemon(server.cgroup), cycles=15), base)
+    for flavour, target in (("mariadb", 2), ("mysql", 2), ("mariadb-11.8", None)):
+        heading(f"mysql: CPU time added to a point select over TLS, on {flavour}")
+        with (
+            Server(flavour, stack.enter_context(Cgroup()), general_log=False) as server,
+            server.connect("tls") as client,
+            server.connect("tcp") as beside,
+        ):
+            server.sysbench("tcp", "prepare", rows=ROWS)
+            burst = point_selects(server, client)
+            samples = paired({"unwatched": burst, "again": burst, "slow log": with_slow_log(client, burst)})
+            base, added = report_baselines(samples), toggled(burst, daemon(server.cgroup))
+            report_share("sonde", added, base)
+            report("  against the slow log", added / samples.added("slow log", "unwatched"), "x", at_most=target)
+            added = toggled(point_selects(server, beside), daemon(server.cgroup))
+            report("sonde, on a plain connection beside it", added / 1000, "us")
 
 
 def join(server, stack):
@@ -145,7 +159,7 @@ def join(server, stack):
     variants = {"unwatched": unwatched, "again": unwatched}
     for name, (sets, choice) in tracers.items():
         scope = stack.enter_context(Cgroup())
-        stack.enter_context(daemon(scope, sets, **{"daemon.join": choice})())
+        stack.enter_context(daemon(scope, sets, **{"daemon.join": choice, "mysql.decode_tls": "no"})())
         variants[name] = inside(scope, pid, burst)
     samples = paired(variants, ROUNDS)
     unwatched()

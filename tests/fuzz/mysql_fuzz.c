@@ -28,7 +28,7 @@ static void check_outcomes(size_t from)
 		    command->message_length > MYSQL_MESSAGE_MAX)
 			abort();
 	}
-	if (rig.framer.conversation.waiting > MYSQL_PIPELINE_DEPTH)
+	if (rig.framer.conversation.waiting > MYSQL_PIPELINE_MAX)
 		abort();
 }
 

@@ -134,8 +134,8 @@ def source(suite, package):
     return cached(f"source-{suite}-{package}", build)
 
 
-def system(architecture, packages):
-    """Returns a directory that holds Debian 12's `packages` and all that they depend on.
+def system(architecture, packages, suite="bookworm"):
+    """Returns a directory that holds a suite's `packages` and all that they depend on.
 
     No package's scripts are run. It serves as a cross compiler's sysroot, and as a guest's programs.
     """
@@ -145,7 +145,7 @@ def system(architecture, packages):
             (root / "usr" / name).mkdir(parents=True)
             (root / name).symlink_to(f"usr/{name}")
         with (
-            _apt_options("bookworm", "bookworm-security", architecture=architecture) as options,
+            _apt_options(suite, f"{suite}-security", architecture=architecture) as options,
             tempfile.TemporaryDirectory() as downloads,
         ):
             fetch = ["install", "-y", "--download-only", "--no-install-recommends"]
@@ -160,4 +160,18 @@ def system(architecture, packages):
                 link.unlink()
                 link.symlink_to(os.path.relpath(root / target.relative_to("/"), link.parent))
 
-    return cached(f"system-{architecture}-{zlib.crc32(' '.join(sorted(packages)).encode()):08x}", build)
+    contents = zlib.crc32(" ".join([suite, *sorted(packages)]).encode())
+    return cached(f"system-{architecture}-{contents:08x}", build)
+
+
+def runnable(suite, packages, programs):
+    """Like system(), with the `programs` changed to use that directory's loader and libraries, so that they
+    run here under their own names. Their code stays as it is."""
+    root = system(NATIVE, packages, suite)
+    (loader,) = root.glob("usr/lib/*/ld-linux*")
+    with locked(root.name):
+        for program in (root / name for name in programs):
+            if command("patchelf", "--print-interpreter", program).strip() != str(loader):
+                command("patchelf", "--force-rpath", "--set-rpath", loader.parent, program)
+                command("patchelf", "--set-interpreter", loader, program)
+    return root

@@ -4,14 +4,16 @@ import contextlib
 import ctypes
 import json
 import os
+import platform
 import re
 import struct
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 
 
 def held(pid, kind):
-    """The kernel's details of each "prog" or "map" that the process has open, by id."""
+    """The kernel's details of each "prog", "map" or "link" that the process has open, by id."""
     found = {}
     for path in Path(f"/proc/{pid}/fdinfo").iterdir():
         with contextlib.suppress(OSError):
@@ -39,6 +41,40 @@ def uprobes_with_a_shared_stack(pid):
     assert programs and all(code for _, code in programs)
     # movabs r9, ADDRESS; add r9, gs:OFFSET
     return {name for name, code in programs if re.search(rb"(?s)\x49\xb9.{8}\x65\x4c\x03", code)}
+
+
+class Uprobe(NamedTuple):
+    file: str
+    on_return: bool
+
+
+def _bpf(command, attributes):
+    number = {"x86_64": 321, "aarch64": 280}[platform.machine()]
+    return ctypes.CDLL(None).syscall(number, command, attributes, len(attributes))
+
+
+def _multi_link(number):
+    """Debian 12's bpftool cannot show these."""
+    get_fd_by_id, get_info = 30, 15
+    if (fd := _bpf(get_fd_by_id, struct.pack("I", number))) < 0:
+        return []
+    path = ctypes.create_string_buffer(4096)
+    info = ctypes.create_string_buffer(struct.pack("16xQ24xI12x", ctypes.addressof(path), len(path)))
+    assert _bpf(get_info, struct.pack("IIQ", fd, len(info) - 1, ctypes.addressof(info))) == 0
+    os.close(fd)
+    count, flags = struct.unpack_from("52xII", info)
+    return [Uprobe(Path(path.value.decode().removesuffix(" (deleted)")).name, bool(flags & 1))] * count
+
+
+def uprobes(pid):
+    """The kernel's own list of those that the process holds. A perf event does not show its file's name."""
+    events = json.loads(subprocess.run(["bpftool", "-j", "perf"], capture_output=True, check=True).stdout)
+    kinds = [event["fd_type"] for event in events if event["pid"] == pid]
+    found = [Uprobe("", kind == "uretprobe") for kind in kinds if kind in ("uprobe", "uretprobe")]
+    for number, details in held(pid, "link").items():
+        if details["link_type"].endswith("probe_multi"):
+            found += _multi_link(number)
+    return found
 
 
 def open_files(pid):

@@ -18,9 +18,11 @@ from pathlib import Path
 from . import conda, debs, kernel
 from .mysql_client import Client
 from .relay import RelayedSocket
+from .sonde import Daemon
 from .util import command, free_port, wait_until
 
-FLAVOURS = ("mariadb", "mysql")
+FLAVOURS = ("mariadb", "mysql")  # 10.11 and 8.4
+OTHER_FLAVOURS = ("mariadb-11.8", "mysql-5.7", "mysql-9.6")
 TRANSPORTS = ("tcp", "unix", "tls")
 USER = "tester"
 PASSWORD = "login-secret"
@@ -34,33 +36,53 @@ INFO = "sonde_mysql_statement_info"
 TIMED = "sonde_mysql_statement_duration_seconds_count"
 
 # Small files and no syncs, so that a server is quick to copy, start and load.
+_MARIADB_OPTIONS = ["--innodb-log-file-size=48M", "--max-allowed-packet=64M"]
+_MYSQL_OPTIONS = ["--innodb-redo-log-capacity=32M", "--innodb-doublewrite=OFF", "--mysqlx=OFF", "--skip-log-bin"]
 _OPTIONS = {
-    "mariadb": ["--innodb-log-file-size=48M", "--innodb-buffer-pool-size=64M", "--max-allowed-packet=64M"],
-    "mysql": [
-        "--innodb-redo-log-capacity=32M",
-        "--innodb-buffer-pool-size=64M",
-        "--innodb-doublewrite=OFF",
-        "--mysqlx=OFF",
-        "--skip-log-bin",
-        "--mysql-native-password=ON",
-    ],
+    "mariadb": _MARIADB_OPTIONS,
+    "mariadb-11.8": _MARIADB_OPTIONS,
+    "mysql": [*_MYSQL_OPTIONS, "--mysql-native-password=ON"],
+    "mysql-5.7": ["--innodb-log-file-size=16M", "--innodb-doublewrite=OFF", "--max-allowed-packet=64M"],
+    "mysql-9.6": _MYSQL_OPTIONS,
 }
-_COMMON_OPTIONS = ["--user=root", "--skip-name-resolve", "--innodb-flush-log-at-trx-commit=0"]
+_COMMON_OPTIONS = [
+    "--user=root",
+    "--skip-name-resolve",
+    "--innodb-buffer-pool-size=64M",
+    "--innodb-flush-log-at-trx-commit=0",
+]
+
+
+def is_mariadb(flavour):
+    return flavour.startswith("mariadb")
 
 
 def prefix(flavour):
-    """Where a flavour is installed: MariaDB 10.11 from Debian, or MySQL 8.4 from conda-forge."""
+    """Where a flavour is installed: MariaDB from Debian, or MySQL from conda-forge."""
+    if flavour == "mariadb":
+        return Path("/usr")
+    if flavour == "mariadb-11.8":
+        programs = ["sbin/mariadbd", "bin/mariadb", "bin/my_print_defaults", "bin/resolveip"]
+        packages = ["mariadb-server-core", "mariadb-client-core"]
+        return debs.runnable("trixie", packages, [f"usr/{name}" for name in programs]) / "usr"
+    version = flavour.partition("-")[2] or "8.4"
 
     def install(directory):
         directory.rmdir()
-        conda.create(directory, "mysql-server=8.4", "mysql-client=8.4")
+        parts = ["mysql"] if version == "5.7" else ["mysql-server", "mysql-client"]
+        conda.create(directory, *(f"{part}={version}" for part in parts))
 
-    return Path("/usr") if flavour == "mariadb" else debs.cached("mysql-8.4", install)
+    return debs.cached(f"mysql-{version}", install)
 
 
 def _server_command(flavour):
-    program = prefix(flavour) / ("sbin/mariadbd" if flavour == "mariadb" else "bin/mysqld")
+    program = prefix(flavour) / ("sbin/mariadbd" if is_mariadb(flavour) else "bin/mysqld")
     return [program, "--no-defaults", f"--basedir={prefix(flavour)}", *_COMMON_OPTIONS, *_OPTIONS[flavour]]
+
+
+def _libssl_of(flavour):
+    libraries = prefix(flavour) / "lib"
+    return min([*libraries.glob("libssl.so.*"), *libraries.glob("*/libssl.so.3")])
 
 
 def template(flavour):
@@ -68,7 +90,7 @@ def template(flavour):
     account with no password."""
 
     def build(directory):
-        plugin = "" if flavour == "mariadb" else "WITH mysql_native_password"
+        plugin = "" if is_mariadb(flavour) or flavour == "mysql-9.6" else "WITH mysql_native_password"
         setup = directory / "setup.sql"
         setup.write_text(
             f"FLUSH PRIVILEGES;\nCREATE DATABASE {DATABASE};\n"
@@ -76,11 +98,9 @@ def template(flavour):
             f"GRANT ALL ON *.* TO {USER} WITH GRANT OPTION;\n"
         )
         data = f"--datadir={directory}/data"
-        if flavour == "mariadb":
+        if is_mariadb(flavour):
             accounts = ["--auth-root-authentication-method=normal", "--skip-test-db", f"--extra-file={setup}"]
-            command(
-                "mariadb-install-db", "--no-defaults", data, *accounts, *_COMMON_OPTIONS, *_OPTIONS[flavour]
-            )
+            command(prefix(flavour) / "bin/mariadb-install-db", *_server_command(flavour)[1:], data, *accounts)
         else:
             command(*_server_command(flavour), data, "--initialize-insecure", f"--init-file={setup}")
         request = "openssl req -x509 -nodes -newkey rsa:2048 -days 3650 -subj /CN=localhost"
@@ -112,7 +132,7 @@ class Server:
 
         self.data = data or self.directory / "data"
         command("cp", "-r", "--sparse=always", template(flavour) / "data", self.data)
-        own_libssl = SYSTEM_LIBSSL if flavour == "mariadb" else prefix(flavour) / "lib/libssl.so.3"
+        own_libssl = _libssl_of(flavour)
         self._server_libssl = self._copy(own_libssl, "server")
         self._shell_libssl = self._copy(own_libssl, "shell")
         self._client_libssl = self._copy(SYSTEM_LIBSSL, "client")
@@ -207,10 +227,11 @@ class Server:
 
     def shell(self, transport, script, *options):
         """Feeds a script to this flavour's own command-line client."""
-        argv = [prefix(self.flavour) / "bin" / self.flavour, "--no-defaults", f"-u{USER}", f"-p{PASSWORD}"]
+        program = prefix(self.flavour) / "bin" / self.flavour.partition("-")[0]
+        argv = [program, "--no-defaults", f"-u{USER}", f"-p{PASSWORD}"]
         argv += [f"--socket={self.socket}"] if transport == "unix" else ["-h127.0.0.1", f"-P{self.port}"]
-        if self.flavour == "mariadb":
-            argv += ["--ssl" if transport == "tls" else "--skip-ssl"]
+        if is_mariadb(self.flavour):
+            argv += ["--ssl", "--skip-ssl-verify-server-cert"] if transport == "tls" else ["--skip-ssl"]
         else:
             argv += [f"--ssl-mode={'REQUIRED' if transport == 'tls' else 'DISABLED'}"]
         return command(
@@ -285,6 +306,43 @@ def wait_for_tls_probes(sonde, count=1):
     wait_until(
         lambda: sonde.metrics().total("sonde_probe_set_targets", **attached) >= count, "the TLS probes"
     )
+
+
+def replace_library_and_count(cgroup, server, directory, how):
+    """Replaces a listed libssl with another build, whose code lies elsewhere, and back again."""
+    library = Path(shutil.copy(SYSTEM_LIBSSL, directory))
+    login = ["--no-defaults", f"-u{USER}", f"-p{PASSWORD}", "-h127.0.0.1", f"-P{server.port}", "--ssl"]
+    argv = _command(cgroup, ["mariadb", *login, "-Ne", "DO 1; SELECT 7"], library)
+    with Daemon(["mysql"], cgroup, {"mysql.side": "client", "mysql.tls_libraries": library}) as sonde:
+        for source in (other_libssl(), SYSTEM_LIBSSL):
+            assert command(*argv) == "7\n"
+            old = kernel.held(sonde.pid, "link").keys()
+            if how == "renamed":
+                shutil.move(shutil.copy(source, directory / "new"), library)
+            else:
+                command("cp", source, library)
+            assert command(*argv) == "7\n"
+            wait_until(lambda old=old: _has_moved_on(sonde, old), "probes on the new file, and no others")
+            before = sonde.metrics().total(COMMANDS, command="query")
+            assert [command(*argv) for _ in range(3)] == ["7\n"] * 3
+            expect(sonde, COMMANDS, before + 6, command="query")
+        assert not any(probe.on_return for probe in kernel.uprobes(sonde.pid))
+
+
+def _has_moved_on(sonde, old_links):
+    """A client that ran before the library's probes were back has had its own, and is a target until its end."""
+    targets = sonde.metrics().by("sonde_probe_set_targets", "state", set="mysql")
+    return kernel.held(sonde.pid, "link").keys() - old_links and targets == {"attached": 1, "failed": 0}
+
+
+def other_libssl():
+    """An OpenSSL 3.0 from conda-forge, which works with the system's libcrypto."""
+
+    def install(directory):
+        directory.rmdir()
+        conda.create(directory, "openssl=3.0")
+
+    return debs.cached("openssl-3.0", install) / "lib/libssl.so.3"
 
 
 def expect(sonde, name, total, **labels):

@@ -9,17 +9,20 @@ import hashlib
 import io
 import struct
 import time
+import zlib
 
 PACKET_MAX = 0xFFFFFF
 LAST_PREPARED = 0xFFFFFFFF
 _MORE_RESULTS = 0x08
 _CURSOR_OPEN = 0x40
 _PROGRESS_REPORT = 0xFFFF
+_SEND_PASSWORD = b"\1\4"  # from caching_sha2_password, until a first login over TLS or a Unix socket
 
 
 class Capability(enum.IntFlag):
     MYSQL = 1 << 0
     WITH_DATABASE = 1 << 3
+    COMPRESS = 1 << 5
     LOCAL_FILES = 1 << 7
     PROTOCOL_41 = 1 << 9
     TLS = 1 << 11
@@ -127,6 +130,38 @@ def _scramble(password, salt):
     return bytes(a ^ b for a, b in zip(once, mask, strict=True))
 
 
+def _scramble_sha2(password, salt):
+    once = hashlib.sha256(password.encode()).digest()
+    mask = hashlib.sha256(hashlib.sha256(once).digest() + salt).digest()
+    return bytes(a ^ b for a, b in zip(once, mask, strict=True))
+
+
+class _Compressed:
+    """A link that carries packets inside compressed frames, which have a numbering of their own."""
+
+    def __init__(self, link):
+        self._link, self._input, self.sequence = link, b"", 0
+
+    def __getattr__(self, name):
+        return getattr(self._link, name)
+
+    def send(self, data):
+        for at in range(0, len(data), 1 << 20):
+            part = data[at : at + (1 << 20)]
+            body, unpacked = (zlib.compress(part), len(part)) if len(part) > 50 else (part, 0)
+            self._link.send(struct.pack("<II", len(body) | self.sequence % 256 << 24, unpacked)[:7] + body)
+            self.sequence += 1
+
+    def receive(self):
+        while len(self._input) < (end := 7 + int.from_bytes(self._input[:3], "little")):
+            if not (data := self._link.receive()):
+                return b""
+            self._input += data
+        head, body, self._input = self._input[:7], self._input[7:end], self._input[end:]
+        self.sequence = head[3] + 1
+        return zlib.decompress(body) if any(head[4:]) else body
+
+
 def frame(payload, sequence=0):
     """A payload as packets."""
     parts = [payload[at : at + PACKET_MAX] for at in range(0, len(payload) + 1, PACKET_MAX)]
@@ -163,6 +198,8 @@ class Client:
         self._write(opening + self._credentials() + b"mysql_native_password\0")
         if (answer := self._authenticate())[0] == 0xFF:
             raise LoginError(answer[3:])
+        if self.has(Capability.COMPRESS):
+            self.link = _Compressed(link)
 
     def __enter__(self):
         return self
@@ -180,9 +217,13 @@ class Client:
         return f"{user}\0".encode() + _text(_scramble(password, self._salt)) + f"{database}\0".encode()
 
     def _authenticate(self):
-        while (packet := self._read())[0] == 0xFE:
-            self._salt = packet[packet.index(0) + 1 :][:20]
-            self._write(_scramble(self._account[1], self._salt))
+        password = self._account[1]
+        while (packet := self._read())[0] in (0xFE, 0x01):
+            if packet == _SEND_PASSWORD:
+                self._write(f"{password}\0".encode())
+            elif packet[0] == 0xFE:
+                self._salt = packet[packet.index(0) + 1 :][:20]
+                self._write((_scramble_sha2 if b"caching_sha2" in packet else _scramble)(password, self._salt))
         return packet
 
     # ---- Packets ----
@@ -280,11 +321,16 @@ class Client:
 
     # ---- Commands ----
 
+    def _start_command(self):
+        if self.has(Capability.COMPRESS):
+            self.link.sequence = 0
+
     def command(self, name, body=b"", upload=()):
         reply = Reply(name, time.monotonic())
         self.history.append(reply)
         packets = frame(bytes([COMMANDS[name]]) + body)
         if self._batch is None:
+            self._start_command()
             self.link.send(packets)
             self._finish(reply, upload)
         else:
@@ -297,6 +343,7 @@ class Client:
         self._batch = batch = []
         yield
         self._batch = None
+        self._start_command()
         self.link.send(b"".join(packets for packets, _ in batch))
         sent()
         for _, reply in batch:
@@ -310,12 +357,23 @@ class Client:
         data = [_text(value) for value in values if value is not None]
         return b"".join([bytes((len(values) + 7) // 8), b"\1", *types, *data]) if values else b""
 
-    def query(self, sql, *, attributes=None, upload=(), check=False):
+    def _query_body(self, sql, attributes=None):
         body = sql if isinstance(sql, bytes) else sql.encode()
-        if self.has(Capability.QUERY_ATTRIBUTES):
-            names, values = list(attributes or {}), list((attributes or {}).values())
-            body = bytes([len(names), 1]) + self._bind(values, names) + body
-        reply = self.command("query", body, upload)
+        if not self.has(Capability.QUERY_ATTRIBUTES):
+            return body
+        names, values = list(attributes or {}), list((attributes or {}).values())
+        return bytes([len(names), 1]) + self._bind(values, names) + body
+
+    def send_query(self, sql):
+        """Does not wait. Returns a function that reads the reply."""
+        reply = Reply("query", time.monotonic())
+        self.history.append(reply)
+        self._start_command()
+        self.link.send(frame(b"\3" + self._query_body(sql)))
+        return lambda: self._finish(reply) or reply
+
+    def query(self, sql, *, attributes=None, upload=(), check=False):
+        reply = self.command("query", self._query_body(sql, attributes), upload)
         assert not (check and reply.error_code), f"error {reply.error_code} from {sql[:200]}"
         return reply
 

@@ -10,7 +10,7 @@ from harness.mysql import COMMANDS, CONNECTIONS, TIMED, Server, expect, hang_up
 from harness.sonde import Daemon, Trace
 from harness.util import workload
 
-PIPELINE_DEPTH = 16
+PIPELINE_MAX = 4096
 
 
 @pytest.fixture
@@ -41,18 +41,22 @@ def test_text_and_outcome_meet_across_rings(cgroup, server):
         assert list(sonde.metrics().by(TIMED, "digest").values()) == [100]
 
 
-def test_a_pipeline_past_the_limit_is_counted_as_lost(cgroup, server):
+@pytest.mark.parametrize(("transport", "depth"), [("tcp", 100), ("tls", 1000), ("unix", PIPELINE_MAX + 4)])
+def test_a_pipeline_is_counted_up_to_the_limit_and_lost_past_it(cgroup, server, transport, depth):
+    settings = {"mysql.side": "client", "mysql.tls_libraries": server.tls_libraries}
     with (
-        Daemon(["mysql"], cgroup, {"mysql.side": "client"}) as sonde,
-        server.connect("tcp", relayed=True) as client,
+        Daemon(["mysql"], cgroup, settings) as sonde,
+        server.connect(transport, relayed=True) as client,
     ):
         with client.pipeline():
-            for _ in range(PIPELINE_DEPTH + 4):
-                client.query("SELECT 1")
-        client.query("DO missing")
-        expect(sonde, COMMANDS, 1, operation="DO", result="1054")
-        assert sonde.metrics().total(COMMANDS, operation="SELECT", result="ok") == PIPELINE_DEPTH
-        assert sonde.metrics().lost("mysql") == {"map_full": 4}
+            for n in range(depth):
+                client.query("SELECT 1" if n % 2 else "DO missing")
+        client.query("COMMIT")
+        metrics = sonde.metrics()
+    half = min(depth, PIPELINE_MAX) / 2
+    expected = {("SELECT", "ok"): half, ("DO", "1054"): half, ("COMMIT", "ok"): 1}
+    assert metrics.by(COMMANDS, "operation", "result") == expected
+    assert metrics.lost("mysql") == ({"map_full": 4} if depth > PIPELINE_MAX else {})
 
 
 OUTRUN = r"""

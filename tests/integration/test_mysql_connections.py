@@ -235,7 +235,7 @@ def test_a_client_is_probed_once_it_speaks_mysql(cgroup):
         assert sonde.metrics().by(CONNECTIONS, "transport", "decoded") == {("tls", "yes"): 1}
 
 
-def test_a_server_in_a_container_has_its_own_library_probed(cgroup, open_path):
+def test_a_server_in_a_container_is_probed(cgroup, open_path):
     image = Image(open_path / "image")
     with contextlib.closing(Server("mariadb", None)) as server:
         image.add_program(server.command[0], server.command[0])
@@ -250,23 +250,6 @@ def test_a_server_in_a_container_has_its_own_library_probed(cgroup, open_path):
                 client.query("DO 1")
                 catch_up(client)
             expect(sonde, COMMANDS, 1, command="query", container_id=container.id)
-
-
-@pytest.mark.parametrize(
-    ("server", "option"),
-    [("mariadb", "--compress"), ("mysql", "--compression-algorithms=zstd")],
-    indirect=["server"],
-)
-def test_compressed_connections_are_counted_and_not_decoded(cgroup, server, option):
-    with Daemon(
-        ["mysql"], cgroup, {"mysql.side": "both", "mysql.tls_libraries": server.tls_libraries}
-    ) as sonde:
-        for transport in TRANSPORTS:
-            server.shell(transport, "SELECT 1; SELECT REPEAT('x', 100000); " * 20, option)
-            server.wait_for_hang_ups()
-            expect(sonde, CONNECTIONS, 2, transport=transport, decoded="no")
-        metrics = sonde.metrics()
-        assert metrics.total(COMMANDS) == metrics.total(CONNECTIONS, decoded="yes") == 0
 
 
 def test_tls_through_a_library_that_cannot_be_probed_is_counted(cgroup):

@@ -2,7 +2,6 @@
 
 import re
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -19,7 +18,7 @@ from harness.mysql import (
     after_a_sweep,
     catch_up,
     expect,
-    status,
+    hang_up,
 )
 from harness.sonde import Daemon
 from harness.util import SONDE, wait_until
@@ -127,23 +126,36 @@ def anonymous_bytes(pid):
 # ---- Faults ----
 
 
-def test_a_full_connection_table_is_counted_and_recovers(cgroup, server):
+@pytest.mark.parametrize("transport", TRANSPORTS)
+def test_a_full_connection_table_is_counted_and_recovers(cgroup, server, transport):
     with Daemon(["mysql"], cgroup, {"mysql.max_connections": 3}) as sonde:
-        clients = [server.connect("tcp") for _ in range(5)]
+        clients = [server.connect(transport) for _ in range(5)]
         for client in clients:
-            client.query("DO 1", check=True)
-            catch_up(client)
-        expect(sonde, COMMANDS, 3, operation="DO")
-        assert sonde.metrics().lost("mysql")["map_full"] >= 2
-
+            for _ in range(100):
+                client.query("DO 1", check=True)
         for client in clients[:3]:
+            hang_up(client)
             client.link.close()
-        after_a_sweep(lambda: expect(sonde, FOLLOWED, 0))
+        expect(sonde, FOLLOWED, 0)
         for client in clients[3:]:
-            with client:
-                client.query("SELECT 1")
-        server.wait_for_hang_ups()
-        expect(sonde, COMMANDS, 2, operation="SELECT")
+            client.query("SELECT 1")
+            hang_up(client)
+        metrics = sonde.metrics()
+    assert metrics.by(COMMANDS, "operation", command="query") == {"DO": 300, "SELECT": 2}
+    assert metrics.lost("mysql") == {"map_full": 200}
+
+
+def test_connections_whose_end_did_not_fit_in_the_ring_are_let_go(cgroup, server):
+    with Daemon(["mysql"], cgroup, {"mysql.ring_size": "64K"}) as sonde, server.connect("unix") as flood:
+        clients = [server.connect("unix") for _ in range(20)]
+        expect(sonde, FOLLOWED, 21)
+        sonde.process.send_signal(signal.SIGSTOP)
+        for _ in range(2000):
+            flood.query("DO 1")
+        for client in clients:
+            hang_up(client)
+        sonde.process.send_signal(signal.SIGCONT)
+        after_a_sweep(lambda: expect(sonde, FOLLOWED, 1))
 
 
 def test_a_full_ring_is_counted_and_mislabels_nothing(cgroup, server):
@@ -180,31 +192,11 @@ def test_a_server_killed_in_mid_command(cgroup, server, transport):
         ):
             client.query("SELECT SLEEP(60)")
         after_a_sweep(lambda: expect(sonde, FOLLOWED, 0))
-        assert sonde.metrics().lost("mysql") == {"unmatched": 2}
-        assert sonde.metrics().total(COMMANDS, command="query") == 0
+        assert sonde.metrics().lost("mysql") == {}
+        assert sonde.metrics().by(COMMANDS, "side", "result", command="query") == {
+            ("server", "abandoned"): 1,
+            ("client", "abandoned"): 1,
+        }
 
         server.start().sql("DO 1")
-        expect(sonde, COMMANDS, 1, command="query")
-
-
-def test_killing_sonde_under_load_harms_nothing(cgroup, server):
-    """The server's threads are inside probed OpenSSL calls, with return probes pending, when sonde dies."""
-    server.sysbench("unix", "prepare")
-    argv = server.sysbench_command("tls", "--threads=4", "--time=0", "run", workload="oltp_point_select")
-    with Daemon(
-        ["mysql"], cgroup, {"mysql.side": "both", "mysql.tls_libraries": server.tls_libraries}
-    ) as sonde:
-        load = subprocess.Popen(argv, stdout=subprocess.DEVNULL)
-        wait_until(lambda: sonde.metrics().total(COMMANDS, command="execute") > 1000)
-        programs = kernel.held(sonde.pid, "prog")
-        sonde.kill()
-
-    assert programs
-    wait_until(lambda: not any(kernel.exists("prog", number) for number in programs))
-    with server.connect("tls") as client:
-        before = status(client)["Com_stmt_execute"]
-        wait_until(lambda: status(client)["Com_stmt_execute"] > before + 1000)
-        assert status(client, "Aborted_clients")["Aborted_clients"] == 0
-    assert load.poll() is None
-    load.kill()
-    load.wait()
+        expect(sonde, COMMANDS, 1, operation="DO")

@@ -81,7 +81,7 @@ static void literals_show_only_when_raw(void **state _unused_)
 
 static void a_short_statement_may_come_with_its_outcome(void **state _unused_)
 {
-	struct mysql_command_event event = { { .kind = MYSQL_COMMAND },
+	struct mysql_command_event event = { { .kind = MYSQL_COMMAND, .has_text = true },
 					     { .command = COM_QUERY, .text_length = 4 },
 					     .text = "DO 1 and stale bytes" };
 

@@ -466,16 +466,24 @@ static void a_missed_reply_does_not_shift_the_pairs(void **state _unused_)
 	assert_int_equal(rig.lost[FRAMER_UNMATCHED], 1);
 }
 
-static void a_pipeline_past_the_queue_is_counted(void **state _unused_)
+static void check_pipeline_limit(int limit, bool spill_is_full)
 {
 	start_logged_in(CLIENT);
-	for (int i = 0; i < MYSQL_PIPELINE_DEPTH + 3; i++)
+	rig.spill_is_full = spill_is_full;
+	for (int i = 0; i < limit + 3; i++)
 		SEND(CLIENT, "\5\0\0\0\3DO 1");
-	for (int i = 0; i < MYSQL_PIPELINE_DEPTH + 3; i++)
+	for (int i = 0; i < limit + 3; i++)
 		SEND(SERVER, OK_PACKET);
 	assert_int_equal(rig.lost[FRAMER_QUEUE_FULL], 3);
 	assert_int_equal(rig.lost[FRAMER_UNMATCHED], 0);
-	check_next_command_is_seen(MYSQL_PIPELINE_DEPTH);
+	assert_string_equal(rig.outcomes[limit - 1].statement, "DO 1");
+	check_next_command_is_seen(limit);
+}
+
+static void a_pipeline_past_the_queue_is_counted(void **state _unused_)
+{
+	check_pipeline_limit(MYSQL_PIPELINE_MAX, false);
+	check_pipeline_limit(MYSQL_PIPELINE_DEPTH, true);
 }
 
 static void a_close_waits_for_the_execution_before_it(void **state _unused_)

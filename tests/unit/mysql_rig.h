@@ -38,6 +38,8 @@ struct rig {
 	const struct iovec *vectors; /* of the current call */
 	size_t vector_count;
 	uint64_t now_ns;
+	struct framer_request spilled[MYSQL_PIPELINE_MAX]; /* by serial */
+	bool spill_is_full;
 
 	struct outcome *outcomes;
 	size_t count;
@@ -116,6 +118,19 @@ static inline void framer_count_lost(enum framer_loss reason, __u32 commands)
 	rig.lost[reason] += commands;
 }
 
+static inline bool framer_spill(__u32 slot _unused_, __u32 serial)
+{
+	rig.spilled[serial % MYSQL_PIPELINE_MAX] = rig.framer.conversation.request;
+	return !rig.spill_is_full;
+}
+
+static inline bool framer_unspill(__u32 slot _unused_, __u32 serial)
+{
+	rig.framer.conversation.queue[serial % MYSQL_PIPELINE_DEPTH] =
+		rig.spilled[serial % MYSQL_PIPELINE_MAX];
+	return true;
+}
+
 #include "probes/sets/mysql/framing/framer.h"
 
 static inline void rig_on_command(void *user _unused_, const struct mysql_decoded *decoded)
@@ -142,7 +157,7 @@ static inline void rig_on_connection(void *user _unused_, const struct mysql_con
 }
 
 static inline void rig_on_process(void *user _unused_, const struct task_id *task _unused_,
-				  enum mysql_side side _unused_, bool starts_tls _unused_)
+				  enum mysql_side side _unused_, bool needs_probes _unused_)
 {
 }
 

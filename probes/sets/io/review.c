@@ -3,7 +3,7 @@
 #include <bpf/bpf.h>
 
 #include "base/cleanup.h"
-#include "probes/sets/io/map_walk.h"
+#include "probes/host/map_walk.h"
 
 #include "probes/sets/io/io.skel.h"
 
@@ -11,6 +11,8 @@
 #define ID_BITS (1U << 22)
 /* Longer than any filesystem waits to commit, unless it is told to. */
 #define POOL_LIFE_S 1800
+
+_Static_assert(IO_REVIEW_BATCH >= MAP_BATCH_MAX, "the kernel reviews a batch at a time");
 
 struct review {
 	struct io_tables *tables;
@@ -49,7 +51,7 @@ static const __u8 *ask(struct review *review, enum io_table table, size_t count)
 	return question->needed;
 }
 
-static void take_files(void *user, const struct io_batch *batch)
+static void take_files(void *user, const struct map_batch *batch)
 {
 	const struct dirty_file *files = batch->values;
 	struct review *review = user;
@@ -63,7 +65,7 @@ static void take_files(void *user, const struct io_batch *batch)
 			see_ids(review, (__u32[]){ files[i].first, files[i].last }, 2);
 }
 
-static void take_ranges(void *user, const struct io_batch *batch)
+static void take_ranges(void *user, const struct map_batch *batch)
 {
 	const struct dirty_range *ranges = batch->values;
 	struct review *review = user;
@@ -76,7 +78,7 @@ static void take_ranges(void *user, const struct io_batch *batch)
 			see_ids(review, ranges[i].origins, RANGE_PAGES);
 }
 
-static void take_pools(void *user, const struct io_batch *batch)
+static void take_pools(void *user, const struct map_batch *batch)
 {
 	const struct pool_key *keys = batch->keys;
 	const struct pool *pools = batch->values;
@@ -90,12 +92,12 @@ static void take_pools(void *user, const struct io_batch *batch)
 	}
 }
 
-static void take_xfs_buffers(void *user, const struct io_batch *batch)
+static void take_xfs_buffers(void *user, const struct map_batch *batch)
 {
 	see_ids(user, batch->values, batch->count);
 }
 
-static void take_flights(void *user, const struct io_batch *batch)
+static void take_flights(void *user, const struct map_batch *batch)
 {
 	const struct io_flight *flights = batch->values;
 
@@ -104,7 +106,7 @@ static void take_flights(void *user, const struct io_batch *batch)
 			see_ids(user, &flights[i].origin, 1);
 }
 
-static void take_origins(void *user, const struct io_batch *batch)
+static void take_origins(void *user, const struct map_batch *batch)
 {
 	const __u32 *ids = batch->keys;
 	struct review *review = user;
@@ -117,19 +119,19 @@ static void take_origins(void *user, const struct io_batch *batch)
 }
 
 static void walk_map(struct review *review, const struct bpf_map *map,
-		     void (*take)(void *user, const struct io_batch *batch))
+		     void (*take)(void *user, const struct map_batch *batch))
 {
-	if (io_map_walk(bpf_map__fd(map), bpf_map__key_size(map), bpf_map__value_size(map), take, review) < 0)
+	if (map_walk(bpf_map__fd(map), bpf_map__key_size(map), bpf_map__value_size(map), take, review) < 0)
 		review->incomplete = true;
 }
 
 static void walk_overflow(struct review *review, enum io_table which,
-			  void (*take)(void *user, const struct io_batch *batch))
+			  void (*take)(void *user, const struct map_batch *batch))
 {
 	const struct io_growing_table *table = &review->tables->growing[which];
 
 	for (size_t i = 0; i < table->count; i++)
-		if (io_map_walk(table->fds[i], table->key_size, table->value_size, take, review) < 0)
+		if (map_walk(table->fds[i], table->key_size, table->value_size, take, review) < 0)
 			review->incomplete = true;
 }
 

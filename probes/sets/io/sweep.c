@@ -2,7 +2,7 @@
 
 #include <bpf/bpf.h>
 
-#include "probes/sets/io/map_walk.h"
+#include "probes/host/map_walk.h"
 
 /* A bio on a stacked device has a second entry, under its vectors. The top bit of a key is its generation's.
  */
@@ -18,7 +18,7 @@ struct search {
 	bool found;
 };
 
-static void search_batch(void *user, const struct io_batch *batch)
+static void search_batch(void *user, const struct map_batch *batch)
 {
 	const struct io_flight *flights = batch->values;
 	const uint64_t *keys = batch->keys;
@@ -42,8 +42,7 @@ void io_sweep_find_open(struct io_sweep *sweep, uint64_t before_ns,
 	/* So that idle disks cost nothing. */
 	if (!__atomic_exchange_n(sweep->changed, false, __ATOMIC_SEQ_CST))
 		return;
-	if (io_map_walk(sweep->table, sizeof(uint64_t), sizeof(struct io_flight), search_batch, &search) <
-		    0 ||
+	if (map_walk(sweep->table, sizeof(uint64_t), sizeof(struct io_flight), search_batch, &search) < 0 ||
 	    search.found)
 		*sweep->changed = true;
 }
@@ -55,7 +54,7 @@ struct clearing {
 	bool has_kept;
 };
 
-static void clear_batch(void *user, const struct io_batch *batch)
+static void clear_batch(void *user, const struct map_batch *batch)
 {
 	const struct io_flight *flights = batch->values;
 	const uint64_t *keys = batch->keys;
@@ -87,8 +86,7 @@ uint64_t io_sweep_run(struct io_sweep *sweep, uint64_t now_ns)
 		sweep->due_ns = now_ns + IO_SWEEP_GRACE_NS;
 		return 0;
 	}
-	if (io_map_walk(sweep->table, sizeof(uint64_t), sizeof(struct io_flight), clear_batch, &clearing) ==
-		    0 &&
+	if (map_walk(sweep->table, sizeof(uint64_t), sizeof(struct io_flight), clear_batch, &clearing) == 0 &&
 	    !clearing.has_kept)
 		__atomic_store_n(sweep->generations, current, __ATOMIC_SEQ_CST);
 	sweep->due_ns = now_ns + IO_SWEEP_NS;

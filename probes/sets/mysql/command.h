@@ -21,13 +21,17 @@ static inline struct sql_command mysql_as_sql(const struct mysql_decoded *decode
 		.runs = mysql_runs_statement(command->command),
 		.truncated = command->truncated,
 		.rows_unknown = command->rows_unknown,
-		.failed = command->error_code,
+		.failed = command->error_code || command->abandoned,
+		.abandoned = command->abandoned,
+		.untimed = command->abandoned && !command->end_ns,
 		.error_code = command->error_code,
 		.start_ns = command->start_ns,
 		.end_ns = command->end_ns,
 		.rows = command->rows,
 	};
 
+	if (result.untimed)
+		result.start_ns = result.end_ns = decoded->time_ns;
 	memcpy(result.sql_state, command->sql_state, SQL_STATE_SIZE);
 	if (decoded->message)
 		result.message = BYTES_VALUE(decoded->message, decoded->message_length);

@@ -9,7 +9,7 @@
 
 #include "probes/sets/mysql/framing/state.h"
 
-/* One for the syscall hook, and the rest for return probes, which can be preempted by one another. */
+/* One for the syscall hook, and the rest for uprobes, which can be preempted by one another. */
 #define WORK_SLOTS 4
 
 const volatile __u32 mysql_sides = MYSQL_SERVER;
@@ -21,6 +21,34 @@ const volatile bool mysql_announces_starts = false;
 
 /* It goes up from 1 whenever the kernel has skipped a program, and so a reply may have passed unseen. */
 __u32 mysql_epoch = 0;
+
+/* CLOSED events that did not fit in the ring. */
+__u32 mysql_closes_lost = 0;
+
+struct mysql_server mysql_servers[MYSQL_SERVERS_MAX];
+
+/* From a server's PID, as sonde sees it, to its place in that array. */
+struct {
+	__uint(type, BPF_MAP_TYPE_HASH);
+	__uint(max_entries, MYSQL_SERVERS_MAX);
+	__type(key, __u32);
+	__type(value, __u32);
+} mysql_places SEC(".maps");
+
+/* Of a connection that is read from inside its server. A turn is what the client sends between two replies.
+ */
+struct inside {
+	__u64 heard_ns; /* when this turn began */
+	__u64 text;	/* the address of the last command's */
+	__u8 place;	/* of the server */
+	__u8 hearing;	/* it is the client's turn */
+	__u8 claimed;	/* a probe has seen what this turn brought */
+	__u8 deaf;	/* the server had no probes as it began */
+	__u8 logged_in; /* as far as the sizes of the server's answers tell */
+	__u8 has_run;	/* a probe has seen a command */
+	__u8 turns;	/* before that */
+	__u8 asked;	/* for the probes */
+};
 
 /* What a short cut touches comes first. */
 struct connection {
@@ -36,7 +64,11 @@ struct connection {
 	__u8 unseen_calls;
 	__u64 write_entered_ns;
 	__u64 tls_started_ns;
+	__u64 broken_ns; /* when a write last failed, or 0 */
+	__u32 process;	 /* the kernel's own PID */
+	__u32 enders;
 	struct tls_session session;
+	struct inside inside;
 };
 
 /* Sized on loading. */
@@ -46,6 +78,19 @@ struct {
 	__type(key, __u64);
 	__type(value, struct connection);
 } mysql_connections SEC(".maps");
+
+struct spill_key {
+	__u32 connection;
+	__u32 serial;
+};
+
+/* Waiting commands past a connection's own queue. Sized on loading. Those that were given up on make way. */
+struct {
+	__uint(type, BPF_MAP_TYPE_LRU_HASH);
+	__uint(max_entries, 1);
+	__type(key, struct spill_key);
+	__type(value, struct framer_request);
+} mysql_spilled SEC(".maps");
 
 /* A call that is read whole, with room before it for the start of the event that sends its text. */
 struct shortcut_room {
@@ -60,6 +105,7 @@ struct work {
 	struct capture_call call;
 	struct transfer cursor;
 	bool announced;
+	bool goes_inside;
 	union {
 		struct mysql_text_event text;
 		struct mysql_command_event command;
@@ -89,7 +135,7 @@ static __always_inline void copy_words(void *to, const void *from, __u32 size)
 
 /*
  * For events that are not commands, so that commands seen and commands lost add up. Lost text shows as an
- * unknown digest, and user space forgets old connections by itself.
+ * unknown digest, and user space looks for connections whose end was lost.
  */
 static __always_inline int submit_uncounted(void *event, __u64 size)
 {
@@ -155,7 +201,7 @@ static __always_inline void describe(struct mysql_event *event, __u32 number,
 	event->kind = kind;
 	event->side = c->client ? MYSQL_CLIENT : MYSQL_SERVER;
 	event->encrypted = c->encrypted;
-	event->reserved = 0;
+	event->has_text = false;
 }
 
 static __always_inline void work_describe(struct work *work, struct mysql_event *event, __u32 kind)
@@ -203,12 +249,60 @@ __noinline int framer_send_command(__u32 slot, __u32 kind)
 	return sonde_submit(&work->command, offsetof(struct mysql_command_event, text));
 }
 
+static __always_inline struct mysql_server *server_at(__u64 place)
+{
+	barrier_var(place);
+	return &mysql_servers[place & (MYSQL_SERVERS_MAX - 1)];
+}
+
+/* NULL unless the current process is a server that can be read from inside. */
+static __always_inline const __u32 *current_server_place(void)
+{
+	__u32 pid = sonde_current_pid_inline();
+
+	return bpf_map_lookup_elem(&mysql_places, &pid);
+}
+
+__noinline int framer_spill(__u32 slot, __u32 serial)
+{
+	struct work *work = mysql_work_at(slot);
+
+	return work &&
+	       !bpf_map_update_elem(&mysql_spilled, &(struct spill_key){ work->call.socket.number, serial },
+				    &work->framer.conversation.request, BPF_ANY);
+}
+
+static __always_inline bool unspill(struct framer_conversation *c, __u32 number, __u32 serial)
+{
+	struct spill_key key = { number, serial };
+	const struct framer_request *request = bpf_map_lookup_elem(&mysql_spilled, &key);
+	__u64 index = serial;
+
+	if (!request)
+		return false;
+	barrier_var(index);
+	c->queue[index & (MYSQL_PIPELINE_DEPTH - 1)] = *request;
+	bpf_map_delete_elem(&mysql_spilled, &key);
+	return true;
+}
+
+__noinline int framer_unspill(__u32 slot, __u32 serial)
+{
+	struct work *work = mysql_work_at(slot);
+
+	return work && unspill(&work->framer.conversation, work->call.socket.number, serial);
+}
+
 __noinline int framer_send_notice(__u32 slot, __u32 kind)
 {
 	struct work *work = mysql_work_at(slot);
 
 	if (!work)
 		return 0;
+	if (kind != MYSQL_DECODED && !work->framer.conversation.client && current_server_place()) {
+		work->goes_inside = true;
+		return 0;
+	}
 	work_describe(work, &work->notice.event, kind);
 	sonde_identify(&work->notice.task);
 	socket_read_peer(&work->call.socket, &work->notice.peer);
@@ -218,6 +312,7 @@ __noinline int framer_send_notice(__u32 slot, __u32 kind)
 }
 
 #include "probes/sets/mysql/framing/framer.h"
+#include "probes/sets/mysql/framing/inside.h"
 
 static __always_inline struct connection *connection_find(const struct socket_id *id)
 {
@@ -226,32 +321,124 @@ static __always_inline struct connection *connection_find(const struct socket_id
 	return connection && connection->number == id->number ? connection : NULL;
 }
 
-/* Forgets whichever connection has this inode, and counts the commands that it leaves unanswered. */
-__noinline int connection_end(__u64 inode)
+/* For a connection that is in the table. */
+__noinline int mysql_send_notice(__u64 inode, __u32 kind)
+{
+	struct connection *connection = bpf_map_lookup_elem(&mysql_connections, &inode);
+	struct mysql_notice notice;
+
+	if (!connection)
+		return 0;
+	__builtin_memset(&notice, 0, sizeof(notice));
+	describe(&notice.event, connection->number, &connection->conversation, kind, bpf_ktime_get_ns());
+	sonde_identify(&notice.task);
+	socket_read_peer(&(struct socket_id){ inode }, &notice.peer);
+	connection->announced = true;
+	return sonde_output(&notice, sizeof(notice), kind == MYSQL_WANTS_PROBES);
+}
+
+static __always_inline void connection_go_inside(struct connection *connection, __u32 place)
+{
+	struct mysql_server *server = server_at(place);
+
+	connection->inside = (struct inside){ .place = place };
+	connection->holds = false;
+	inside_reset(&connection->conversation);
+	sonde_add(&server->open, 1);
+	sonde_add(&server->arrivals, 1);
+}
+
+/* For when it ends, or its server has been given up. */
+static __always_inline void connection_leave_inside(struct connection *connection)
+{
+	if (!connection->conversation.inside)
+		return;
+	connection->conversation.inside = false;
+	sonde_add(&server_at(connection->inside.place)->open, -1);
+}
+
+/* Reports the oldest waiting command as abandoned. Returns whether there are more. */
+__noinline int mysql_abandon(__u64 inode, __u64 end_ns)
+{
+	struct connection *connection = bpf_map_lookup_elem(&mysql_connections, &inode);
+	struct mysql_command_event *event;
+	struct framer_conversation *c;
+	void *ring = sonde_current_ring();
+
+	if (!connection || !connection->conversation.waiting || !ring)
+		return false;
+	c = &connection->conversation;
+	/* The stack has no room for an event. */
+	event = bpf_ringbuf_reserve(ring, sizeof(*event), 0);
+	if (event) {
+		__builtin_memset(event, 0, offsetof(struct mysql_command_event, text));
+		describe(&event->event, connection->number, c, MYSQL_COMMAND, bpf_ktime_get_ns());
+		describe_command(c, &event->command);
+		event->command.end_ns = end_ns >= event->command.start_ns ? end_ns : 0;
+		event->command.rows_unknown = event->command.abandoned = true;
+		event->event.has_text = connection->holds;
+		copy_words(event->text, connection->held, sizeof(event->text));
+		bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
+	} else {
+		sonde_lose(LOSS_RING_FULL);
+	}
+	connection->holds = false;
+	c->serial++;
+	return --c->waiting < MYSQL_PIPELINE_DEPTH ||
+	       unspill(c, connection->number, c->serial + MYSQL_PIPELINE_DEPTH - 1);
+}
+
+#define ABANDON_BATCH 64
+
+__noinline int mysql_abandon_batch(__u64 inode, __u64 end_ns)
+{
+	for (int i = 0; i < ABANDON_BATCH; i++)
+		if (!mysql_abandon(inode, end_ns))
+			return false;
+	return true;
+}
+
+/*
+ * Forgets whichever connection has this inode, and reports the commands that it leaves unanswered. `end_ns`
+ * is 0 if it ended some time ago.
+ */
+__noinline int connection_end(__u64 inode, __u64 end_ns)
 {
 	struct connection *connection = bpf_map_lookup_elem(&mysql_connections, &inode);
 	struct socket_id id = { .inode = inode };
+	struct framer_conversation *c;
 	struct mysql_event event;
-	__u32 unfinished;
 	bool announced;
 
 	if (!connection)
 		return 0;
+	/* If the sweep and the socket's owner both get here, only one goes on. */
+	sonde_add(&connection->enders, 1);
+	if (*(volatile __u32 *)&connection->enders != 1) {
+		sonde_add(&connection->enders, -1);
+		return 0;
+	}
+	c = &connection->conversation;
 	id.number = connection->number;
-	announced = connection->announced;
-	unfinished = framer_unfinished(&connection->conversation);
-	describe(&event, id.number, &connection->conversation, MYSQL_CLOSED, 0);
+	if (!end_ns && c->waiting)
+		end_ns = capture_process_end(connection->process) ?: connection->broken_ns;
+	for (int i = 0; c->proven && i < MYSQL_PIPELINE_MAX / ABANDON_BATCH; i++)
+		if (!mysql_abandon_batch(inode, end_ns))
+			break;
+	if (framer_unfinished(c))
+		framer_count_lost(FRAMER_UNMATCHED, framer_unfinished(c));
+	if (c->inside && connection->inside.hearing && !connection->inside.claimed &&
+	    connection->inside.deaf && connection->inside.logged_in)
+		sonde_lose(LOSS_UNMATCHED);
+	connection_leave_inside(connection);
 	tls_unbind(&connection->session, &id);
 	activity_end(&connection->statement);
-	/* If the sweep and the socket's owner both get here, only one goes on. */
-	if (bpf_map_delete_elem(&mysql_connections, &inode))
-		return 0;
-	if (unfinished)
-		framer_count_lost(FRAMER_UNMATCHED, unfinished);
-	if (!announced)
-		return 0;
-	event.time_ns = bpf_ktime_get_ns();
-	return submit_uncounted(&event, sizeof(event));
+	announced = connection->announced;
+	describe(&event, id.number, c, MYSQL_CLOSED, bpf_ktime_get_ns());
+	bpf_map_delete_elem(&mysql_connections, &inode);
+	if (announced && !submit_uncounted(&event, sizeof(event)))
+		sonde_add(&mysql_closes_lost, 1);
+	return 0;
 }
 
 /* Makes the statement that a server now runs, if any, its thread's activity. Returns whether one has begun.

@@ -9,6 +9,7 @@
 
 /* Text that has come ahead of its command's outcome. */
 struct pending {
+	struct pending *prev, *next;
 	uint32_t serial;
 	uint32_t length;
 	char text[];
@@ -23,8 +24,8 @@ struct connection {
 	uint32_t last_prepared;
 	uint32_t next_serial;
 	struct prepared_list prepared;
-	struct pending *texts[MYSQL_PIPELINE_DEPTH];
-	struct pending *message;
+	uint64_t heard_ns;
+	struct pending *texts, *messages; /* oldest first */
 };
 
 struct decoder {
@@ -69,13 +70,28 @@ const char *mysql_command_name(uint8_t command)
 	return names[command] ?: "other";
 }
 
-static void drop_pending(struct decoder *decoder, struct pending **place)
+static void unlist_pending(struct decoder *decoder, struct pending **list, struct pending *pending)
 {
-	if (!*place)
-		return;
-	decoder->pending_bytes -= (*place)->length;
-	free(*place);
-	*place = NULL;
+	decoder->pending_bytes -= sizeof(*pending) + pending->length;
+	DL_DELETE(*list, pending);
+}
+
+static void drop_pending(struct decoder *decoder, struct pending **list, struct pending *pending)
+{
+	unlist_pending(decoder, list, pending);
+	free(pending);
+}
+
+/* Serial numbers wrap around. */
+static bool is_before(uint32_t serial, uint32_t other)
+{
+	return (int32_t)(serial - other) < 0;
+}
+
+static void drop_older(struct decoder *decoder, struct pending **list, uint32_t serial)
+{
+	while (*list && is_before((*list)->serial, serial))
+		drop_pending(decoder, list, *list);
 }
 
 static void count_connection(struct decoder *decoder, struct connection *connection, bool decoded)
@@ -100,9 +116,10 @@ static void on_connection_exit(void *user, void *entry, enum table_exit why)
 
 	if (why == TABLE_EVICTED)
 		end_connection(decoder, connection);
-	for (size_t i = 0; i < ELEMENTSOF(connection->texts); i++)
-		drop_pending(decoder, &connection->texts[i]);
-	drop_pending(decoder, &connection->message);
+	while (connection->texts)
+		drop_pending(decoder, &connection->texts, connection->texts);
+	while (connection->messages)
+		drop_pending(decoder, &connection->messages, connection->messages);
 	prepared_clear(decoder->prepared, &connection->prepared);
 }
 
@@ -157,39 +174,35 @@ static struct connection *use_connection(struct decoder *decoder, const struct m
 	}
 	connection->public.side = event->side == MYSQL_CLIENT ? MYSQL_CLIENT : MYSQL_SERVER;
 	connection->public.encrypted = event->encrypted;
+	connection->heard_ns = event->time_ns;
 	return connection;
 }
 
-static struct pending **text_place(struct connection *connection, uint32_t serial)
+static void take_piece(struct decoder *decoder, struct pending **list, const struct mysql_text_event *piece)
 {
-	return &connection->texts[serial % MYSQL_PIPELINE_DEPTH];
-}
+	size_t size = sizeof(struct pending) + piece->offset + piece->length;
+	struct pending *begun = *list ? (*list)->prev : NULL, *grown;
 
-static void take_piece(struct decoder *decoder, struct pending **place, const struct mysql_text_event *piece)
-{
-	size_t length = (size_t)piece->offset + piece->length;
-	struct pending *grown;
-
+	if (piece->offset && begun && begun->serial == piece->serial && begun->length == piece->offset)
+		unlist_pending(decoder, list, begun);
+	else
+		begun = NULL;
+	while (*list && !is_before((*list)->prev->serial, piece->serial))
+		drop_pending(decoder, list, (*list)->prev);
 	/* After a lost piece, the rest could start inside a literal. */
-	if (!piece->offset || !*place || (*place)->serial != piece->serial ||
-	    (*place)->length != piece->offset) {
-		drop_pending(decoder, place);
-		if (piece->offset)
-			return;
-	}
-	grown = decoder->pending_bytes + piece->length <= DECODER_PENDING_BYTES_MAX
-			? realloc(*place, sizeof(*grown) + length)
-			: NULL;
+	if (piece->offset && !begun)
+		return;
+	grown = decoder->pending_bytes + size <= DECODER_PENDING_BYTES_MAX ? realloc(begun, size) : NULL;
 	if (!grown) {
-		drop_pending(decoder, place);
+		free(begun);
 		decoder->texts_dropped++;
 		return;
 	}
 	grown->serial = piece->serial;
-	grown->length = length;
+	grown->length = size - sizeof(*grown);
 	memcpy(grown->text + piece->offset, piece->text, piece->length);
-	decoder->pending_bytes += piece->length;
-	*place = grown;
+	decoder->pending_bytes += size;
+	DL_APPEND(*list, grown);
 }
 
 static bool is_whole(const struct pending *pending, uint32_t serial, size_t length)
@@ -202,12 +215,13 @@ static const char *sent_text(struct connection *connection, const struct mysql_c
 			     size_t size)
 {
 	const struct mysql_command *command = &event->command;
-	const struct pending *pending = *text_place(connection, command->serial);
+	const struct pending *pending = connection->texts;
 
 	if (!command->text_length)
 		return command->truncated ? NULL : "";
-	if (size - offsetof(struct mysql_command_event, text) == command->text_length)
-		return event->text;
+	if (event->event.has_text)
+		return size - offsetof(struct mysql_command_event, text) >= command->text_length ? event->text
+												 : NULL;
 	return is_whole(pending, command->serial, command->text_length) ? pending->text : NULL;
 }
 
@@ -245,12 +259,12 @@ static void add_message(const struct connection *connection, struct mysql_decode
 {
 	const struct mysql_command *command = decoded->command;
 
-	if (!command->error_code || !is_whole(connection->message, command->serial, command->message_length))
+	if (!command->error_code || !is_whole(connection->messages, command->serial, command->message_length))
 		return;
 	if (decoded->statement ? decoded->statement->has_password : mysql_carries_text(command->command))
 		return;
-	decoded->message = connection->message->text;
-	decoded->message_length = connection->message->length;
+	decoded->message = connection->messages->text;
+	decoded->message_length = connection->messages->length;
 }
 
 static void track_prepared(struct decoder *decoder, struct connection *connection,
@@ -263,9 +277,9 @@ static void track_prepared(struct decoder *decoder, struct connection *connectio
 		connection->has_last_prepared = false; /* a lost command may have been a PREPARE */
 	switch (command->command) {
 	case COM_STMT_PREPARE:
-		connection->has_last_prepared = !command->error_code;
+		connection->has_last_prepared = !command->error_code && !command->abandoned;
 		connection->last_prepared = command->statement_id;
-		if (command->error_code)
+		if (!connection->has_last_prepared)
 			break;
 		if (decoded->statement)
 			prepared_put(decoder->prepared, &connection->prepared, command->statement_id,
@@ -292,11 +306,14 @@ static void take_command(struct decoder *decoder, struct connection *connection,
 {
 	struct mysql_decoded decoded = {
 		.connection = &connection->public,
-		.task = &event->task,
+		.task = event->command.abandoned ? &connection->public.task : &event->task,
 		.command = &event->command,
-		.statement = statement_of(decoder, connection, event, size),
+		.time_ns = event->event.time_ns,
 	};
 
+	drop_older(decoder, &connection->texts, event->command.serial);
+	drop_older(decoder, &connection->messages, event->command.serial);
+	decoded.statement = statement_of(decoder, connection, event, size);
 	if (event->event.kind == MYSQL_STARTED) {
 		decoder->options.on_start(decoder->options.user, &decoded);
 		return;
@@ -304,8 +321,8 @@ static void take_command(struct decoder *decoder, struct connection *connection,
 	add_message(connection, &decoded);
 	decoder->options.on_command(decoder->options.user, &decoded);
 	track_prepared(decoder, connection, &decoded);
-	drop_pending(decoder, text_place(connection, event->command.serial));
-	drop_pending(decoder, &connection->message);
+	drop_older(decoder, &connection->texts, event->command.serial + 1);
+	drop_older(decoder, &connection->messages, event->command.serial + 1);
 }
 
 static void take_notice(struct decoder *decoder, struct connection *connection,
@@ -317,11 +334,11 @@ static void take_notice(struct decoder *decoder, struct connection *connection,
 	connection->public.task = notice->task;
 	if (kind == MYSQL_TLS_STARTED)
 		connection->awaits_tls = true;
-	else
+	else if (kind != MYSQL_WANTS_PROBES)
 		count_connection(decoder, connection, kind == MYSQL_DECODED);
 	if (kind != MYSQL_TLS_UNSEEN)
 		decoder->options.on_process(decoder->options.user, &notice->task, connection->public.side,
-					    kind == MYSQL_TLS_STARTED);
+					    kind == MYSQL_TLS_STARTED || kind == MYSQL_WANTS_PROBES);
 }
 
 static bool is_complete(const struct mysql_event *event, size_t size)
@@ -344,6 +361,13 @@ static bool is_complete(const struct mysql_event *event, size_t size)
 	}
 }
 
+static void close_connection(struct decoder *decoder, struct connection *connection)
+{
+	if (connection)
+		end_connection(decoder, connection);
+	table_remove(&decoder->connections, connection);
+}
+
 bool decoder_feed(struct decoder *decoder, const void *data, size_t size)
 {
 	const struct mysql_event *event = data;
@@ -354,10 +378,7 @@ bool decoder_feed(struct decoder *decoder, const void *data, size_t size)
 	if (!is_complete(event, size))
 		return false;
 	if (event->kind == MYSQL_CLOSED) {
-		connection = table_find(&decoder->connections, TABLE_KEY(event->connection));
-		if (connection)
-			end_connection(decoder, connection);
-		table_remove(&decoder->connections, connection);
+		close_connection(decoder, table_find(&decoder->connections, TABLE_KEY(event->connection)));
 		return false;
 	}
 	connection = use_connection(decoder, event);
@@ -366,9 +387,9 @@ bool decoder_feed(struct decoder *decoder, const void *data, size_t size)
 		return false;
 	}
 	if (event->kind == MYSQL_TEXT)
-		take_piece(decoder, text_place(connection, piece->serial), piece);
+		take_piece(decoder, &connection->texts, piece);
 	else if (event->kind == MYSQL_MESSAGE)
-		take_piece(decoder, &connection->message, piece);
+		take_piece(decoder, &connection->messages, piece);
 	else if (event->kind == MYSQL_COMMAND || event->kind == MYSQL_STARTED)
 		take_command(decoder, connection, data, size);
 	else
@@ -388,6 +409,16 @@ void decoder_give_up_tls(struct decoder *decoder, pid_t pid)
 	for (; connection; connection = table_newer(connection))
 		if (connection->awaits_tls && (pid_t)connection->public.task.pid == pid)
 			count_connection(decoder, connection, false);
+}
+
+void decoder_close_missing(struct decoder *decoder, const struct capture_census *census)
+{
+	for (struct connection *connection = table_oldest(&decoder->connections), *next; connection;
+	     connection = next) {
+		next = table_newer(connection);
+		if (capture_census_lacks(census, connection->public.id, connection->heard_ns))
+			close_connection(decoder, connection);
+	}
 }
 
 struct decoder_usage decoder_usage(const struct decoder *decoder)

@@ -7,6 +7,7 @@
 #include <sys/types.h>
 
 #include "probes/sets/mysql/events.h"
+#include "probes/sockets/census.h"
 #include "probes/sql/prepared.h"
 
 /* The text of all commands that wait for their replies. Past this, their statements are unknown. */
@@ -27,6 +28,7 @@ struct mysql_decoded {
 	const struct sql_statement *statement; /* NULL if it has none, or that is unknown */
 	const char *message;		       /* an error's text, or NULL */
 	size_t message_length;
+	uint64_t time_ns; /* of the event */
 };
 
 /* What the callbacks are given is valid only until they return. */
@@ -41,8 +43,9 @@ struct decoder_options {
 	/* The command has no outcome yet. */
 	void (*on_start)(void *user, const struct mysql_decoded *decoded);
 	void (*on_connection)(void *user, const struct mysql_connection *connection, bool decoded);
-	/* A process turned out to speak MySQL. `starts_tls` says that it is about to do so over TLS. */
-	void (*on_process)(void *user, const struct task_id *task, enum mysql_side side, bool starts_tls);
+	/* A process turned out to speak MySQL. `needs_probes` says that it does so over TLS or with
+	 * compression. */
+	void (*on_process)(void *user, const struct task_id *task, enum mysql_side side, bool needs_probes);
 };
 
 struct decoder_usage {
@@ -68,6 +71,9 @@ const char *decoder_shape(struct decoder *decoder, const struct sql_statement *s
 
 /* The process's TLS cannot be probed, so its connections that wait for plain text will have none. */
 void decoder_give_up_tls(struct decoder *decoder, pid_t pid);
+
+/* Once every event from before the census has been fed. */
+void decoder_close_missing(struct decoder *decoder, const struct capture_census *census);
 
 struct decoder_usage decoder_usage(const struct decoder *decoder);
 

@@ -9,8 +9,11 @@
 #include "probes/event.h"
 #include "probes/sets/mysql/protocol.h"
 
-/* Commands of one connection that can wait for their replies at once. A power of two. */
+/* Commands that wait for their replies: in a connection's own queue (a power of two), and at most. */
 #define MYSQL_PIPELINE_DEPTH 16
+#define MYSQL_PIPELINE_MAX 4096
+#define MYSQL_TEXT_MAX 16384
+#define MYSQL_SERVERS_MAX 64 /* a power of two */
 #define MYSQL_PIECE_MAX 1024
 /* A statement this short may wait in the kernel and come with its outcome, which saves an event. */
 #define MYSQL_HELD_MAX 128
@@ -26,7 +29,8 @@ enum mysql_event_kind {
 	MYSQL_DECODED,
 	MYSQL_COMPRESSED,
 	MYSQL_TLS_STARTED,
-	MYSQL_TLS_UNSEEN, /* encrypted bytes go on passing, and no probe shows their plain text */
+	MYSQL_TLS_UNSEEN,   /* encrypted bytes go on passing, and no probe shows their plain text */
+	MYSQL_WANTS_PROBES, /* it can be read only from inside its server, which has no probes now */
 	/* struct mysql_event */
 	MYSQL_CLOSED,
 };
@@ -42,7 +46,7 @@ struct mysql_event {
 	__u8 kind;
 	__u8 side;
 	__u8 encrypted;
-	__u8 reserved;
+	__u8 has_text; /* a command's event ends with its text, which the kernel held */
 };
 
 struct mysql_text_event {
@@ -65,6 +69,7 @@ struct mysql_command {
 	__u8 command;
 	__u8 truncated;
 	__u8 rows_unknown;
+	__u8 abandoned; /* its reply never ended; then the event has no task, and `end_ns` may be 0 */
 	char sql_state[MYSQL_SQL_STATE_SIZE]; /* starts with NUL if there is none */
 };
 
@@ -72,13 +77,31 @@ struct mysql_command_event {
 	struct mysql_event event;
 	struct mysql_command command;
 	struct task_id task;
-	char text[MYSQL_HELD_MAX]; /* left out, unless the kernel held the statement's text_length bytes */
+	char text[MYSQL_HELD_MAX]; /* `text_length` bytes, if it has them; the rest may be left out */
 };
 
 struct mysql_notice {
 	struct mysql_event event;
 	struct task_id task;
 	struct socket_peer peer;
+};
+
+enum mysql_flavour {
+	FLAVOUR_MARIADB,
+	FLAVOUR_MYSQL,
+};
+
+/* A server whose connections can be read from inside. */
+struct mysql_server {
+	/* From user space. */
+	__u32 net_offset; /* of the NET in a THD; 0 once the server is given up */
+	__u32 flavour;
+	__u32 probed;
+	/* From the kernel. */
+	__u32 confirmed;    /* the layout has held once */
+	__u32 contradicted; /* how often it has not */
+	__u32 open;	    /* connections that need the probes */
+	__u32 arrivals;	    /* of those, ever */
 };
 
 #define MYSQL_INLINE static inline __attribute__((always_inline))

@@ -2,25 +2,31 @@
  * Follows the MySQL connections that the capture of sockets finds, and sends each command's text and outcome.
  * Rows, bound parameters and credentials are never sent.
  *
- * It is blind to compressed connections, and to what probes/sockets cannot see.
+ * It is blind to what probes/sockets cannot see, unless inside.bpf.h can: so to a client's compressed
+ * connections.
  */
-#include "probes/sets/mysql/shortcuts.bpf.h"
+#include "probes/sets/mysql/inside.bpf.h"
 
 /* An encrypted connection counts as undecoded after this long, and this many calls, with no plain text. */
 #define TLS_PATIENCE_NS 2000000000ULL
 #define TLS_PATIENCE_CALLS 4
+/* The commands in one call that are counted as lost when there is no room for its connection. */
+#define UNFOLLOWED_COMMANDS_MAX 1024
 
 static __always_inline bool mysql_knows(struct capture_call *call)
 {
 	const struct connection *connection = connection_find(&call->socket);
 
 	if (connection)
-		call->mark.encrypted = connection->conversation.encrypted;
+		call->mark.encrypted = connection->conversation.encrypted || connection->conversation.inside;
 	return connection;
 }
 
+/* An encrypted socket that a server has accepted may be a connection that is older than sonde. */
 static __always_inline bool mysql_may_begin(const struct capture_call *call)
 {
+	if (call->kind == CAPTURE_CIPHERTEXT)
+		return current_server_place() && socket_may_be_accepted(&call->socket);
 	return framer_may_begin(call->opening, call->opening_size);
 }
 
@@ -30,126 +36,65 @@ __noinline int mysql_reconsider(__u32 slot)
 {
 	struct work *work = mysql_work_at(slot);
 
-	if (!work || !capture_read_opening(&work->call))
+	if (!work || !capture_read_opening(&work->call) || work->call.kind != CAPTURE_BYTES)
 		return false;
-	if (mysql_may_begin(&work->call))
+	if (framer_may_begin(work->call.opening, work->call.opening_size))
 		return true;
 	capture_give_back(&work->call);
 	return false;
 }
 
-/* Makes an entry for the socket. */
-__noinline int mysql_begin(__u32 slot)
+/* The size of the command that starts with these bytes, or 0. */
+__noinline int mysql_command_size(__u64 address, __u32 left)
 {
-	struct work *work = mysql_work_at(slot);
-	struct capture_call *call;
+	__u8 bytes[FRAMER_OPENING];
+	__u32 size;
 
-	if (!work)
-		return false;
-	call = &work->call;
-	/* Its inode may have been that of a connection whose end went unseen. */
-	connection_end(call->socket.inode);
-	__builtin_memset(&work->fresh, 0, sizeof(work->fresh));
-	work->fresh.number = call->socket.number;
-	work->fresh.epoch = mysql_epoch;
-	sonde_current_comm(work->fresh.held); /* as scratch space */
-	work->fresh.sequential = mysql_is_server_name(work->fresh.held);
-	framer_begin(&work->fresh.conversation, call->transfer.inbound, call->mark.encrypted);
-	if (!bpf_map_update_elem(&mysql_connections, &call->socket.inode, &work->fresh, BPF_ANY)) {
-		capture_follow(call);
-		return true;
-	}
-	sonde_lose(LOSS_MAP_FULL);
-	capture_defer(call);
-	return false;
+	if (left < sizeof(bytes) || bpf_probe_read_user(bytes, sizeof(bytes), (const void *)address))
+		return 0;
+	size = bytes[0] | bytes[1] << 8 | bytes[2] << 16;
+	return size && !bytes[3] && command_is_known(bytes[4]) ? MYSQL_HEADER_SIZE + size : 0;
 }
 
-/* Runs the framer. Returns true if the socket was dropped at the start of a turn, which may begin anew. */
-__noinline int mysql_follow(__u32 slot)
+/* Counts the commands in a call on a connection that there is no room for. A server reads a header by itself.
+ */
+__noinline int mysql_count_unfollowed(__u32 slot)
 {
 	struct work *work = mysql_work_at(slot);
-	struct connection *connection;
-	struct socket_mark *mark;
-	struct framer *f;
-	bool turn;
+	struct transfer *transfer;
 
-	if (!work)
-		return false;
-	f = &work->framer;
-	mark = &work->call.mark;
-	connection = connection_find(&work->call.socket);
-	if (!connection) {
-		mark->class = SOCKET_UNSEEN;
-		return true;
+	if (!work || !(mysql_sides & (work->call.transfer.inbound ? MYSQL_SERVER : MYSQL_CLIENT)))
+		return 0;
+	transfer = &work->call.transfer;
+	if (transfer->form != TRANSFER_BUFFER || transfer->bytes == MYSQL_HEADER_SIZE) {
+		if (work->call.opening_size == MYSQL_HEADER_SIZE || command_is_known(work->call.opening[4]))
+			sonde_lose(LOSS_MAP_FULL);
+		return 0;
 	}
-	if (work->call.session.ssl)
-		tls_bind(&connection->session, &work->call);
-	send_held_text(connection, &work->room);
+	for (int i = 0; i < UNFOLLOWED_COMMANDS_MAX; i++) {
+		__u32 size = mysql_command_size(transfer->at, transfer->bytes);
 
-	/* Global functions cannot take a pointer on Linux 5.10, so the framer works on a copy. */
-	copy_words(&f->conversation, &connection->conversation, sizeof(f->conversation));
-	f->inbound = work->call.transfer.inbound;
-	f->left = 0;
-	f->last_segment = false;
-	f->sides = mysql_sides;
-	f->text_limit = mysql_text_limit;
-	f->wants_messages = mysql_wants_messages;
-	f->gap = connection->epoch != mysql_epoch ||
-		 (connection->sequential && !f->conversation.client &&
-		  is_between_packets(&f->conversation.streams[FRAMER_REQUEST]));
-	work->cursor = work->call.transfer;
-	work->announced = connection->announced;
-	turn = f->conversation.inbound != f->inbound;
-	framer_feed(f, slot);
-	if (note_statement(connection, &f->conversation) && mysql_announces_starts) {
-		describe_command(&f->conversation, &f->result);
-		framer_send_command(slot, MYSQL_STARTED);
+		if (!size)
+			break;
+		sonde_lose(LOSS_MAP_FULL);
+		transfer->at += size;
+		transfer->bytes -= framer_min(size, transfer->bytes);
 	}
-	if (connection->number != work->call.socket.number)
-		return false;
-	if (!f->gap)
-		connection->epoch = mysql_epoch;
-	connection->announced = work->announced;
-	copy_words(&connection->conversation, &f->conversation, sizeof(f->conversation));
-
-	if (f->verdict == VERDICT_FOLLOW) {
-		if (f->conversation.encrypted && !mark->encrypted) {
-			mark->encrypted = true;
-			connection->tls_started_ns = f->now_ns;
-		}
-		return false;
-	}
-	connection_end(work->call.socket.inode);
-	if (f->verdict == VERDICT_FINISHED) {
-		capture_finish(&work->call);
-		return false;
-	}
-	if (!turn) {
-		capture_give_back(&work->call);
-		return false;
-	}
-	socket_mark_miss(mark, !f->inbound);
-	return mark->class != SOCKET_OTHER;
-}
-
-static __always_inline struct work *claim_work(int *slot)
-{
-	struct work *work;
-
-	*slot = mysql_work_claim();
-	work = mysql_work_at(*slot);
-	if (!work)
-		mysql_epoch++;
-	return work;
+	return 0;
 }
 
 /* Runs the call in `work` through the framer, and brings the mark in `call` up to date. */
 static __always_inline void take_work(struct work *work, __u32 slot, struct capture_call *call)
 {
-	bool is_new = call->mark.class != SOCKET_FOLLOWED;
-
-	if ((is_new || (mysql_follow(slot) && mysql_reconsider(slot))) && mysql_begin(slot))
-		mysql_follow(slot);
+	if (call->mark.class != SOCKET_FOLLOWED || (mysql_follow(slot) && mysql_reconsider(slot))) {
+		if (mysql_begin(slot, call->transfer.inbound)) {
+			capture_follow(&work->call);
+			mysql_follow(slot);
+		} else {
+			capture_defer(&work->call);
+			mysql_count_unfollowed(slot);
+		}
+	}
 	call->mark = work->call.mark;
 }
 
@@ -201,70 +146,99 @@ static __always_inline void take_plain_bytes(struct capture_call *call)
 	mysql_work_release(slot);
 }
 
-/* A function of its own, so that its stack does not add to the framer's. */
-__noinline int mysql_decrypted_shortcut(__u32 slot)
+/* Returns whether the connection is read from inside, so that its bytes are of no further use. */
+static __always_inline bool take_inside(struct connection *connection, struct capture_call *call)
 {
-	struct work *work = mysql_work_at(slot);
-	struct connection *connection = work ? connection_find(&work->call.socket) : NULL;
-
-	if (!connection)
+	if (!connection->conversation.inside)
 		return false;
-	tls_bind(&connection->session, &work->call);
-	return take_shortcut(connection, &work->room, &work->call.transfer, work->call.entered_ns);
+	if (!server_at(connection->inside.place)->net_offset) {
+		connection_leave_inside(connection);
+		connection->conversation.phase = PHASE_SEEKING;
+		connection->conversation.proven = connection->conversation.waiting = 0;
+		connection->conversation.inbound = false;
+		return false;
+	}
+	if (!inside_hear(connection, call)) {
+		connection_end(call->socket.inode, 0);
+		capture_finish(call);
+	}
+	return true;
 }
 
 static __always_inline void mysql_take_decrypted(struct capture_call *call)
 {
+	struct connection *connection = connection_find(&call->socket);
+	struct work *work;
 	int slot;
-	struct work *work = claim_work(&slot);
 
+	if (connection && take_inside(connection, call))
+		return;
+	work = claim_work(&slot);
 	if (!work)
 		return;
 	copy_words(&work->call, call, sizeof(*call));
 	work->framer.entered_ns = call->entered_ns;
-	if (!mysql_decrypted_shortcut(slot))
+	if (!mysql_shortcut(slot))
 		take_work(work, slot, call);
 	mysql_work_release(slot);
 }
 
-__noinline int mysql_note_unseen(__u64 inode, __u32 number)
+/* Takes up an encrypted socket of a server's. Its first command, if it has any, will show that it is MySQL.
+ */
+static __always_inline struct connection *begin_inside(struct capture_call *call)
 {
-	struct socket_id id = { .inode = inode, .number = number };
-	struct connection *connection = connection_find(&id);
-	struct mysql_notice notice;
-	__u64 now_ns;
+	const __u32 *place = current_server_place();
+	struct connection *connection = NULL;
+	struct work *work;
+	int slot;
 
+	work = place ? claim_work(&slot) : NULL;
+	if (!work)
+		return NULL;
+	copy_words(&work->call, call, sizeof(*call));
+	if (mysql_begin(slot, true))
+		connection = connection_find(&call->socket);
+	mysql_work_release(slot);
 	if (!connection)
-		return 0;
-	/* It may have been a reply, as when SSL_write has its probes and SSL_read not yet. */
-	connection->epoch = 0;
-	if (connection->conversation.counted || !connection->conversation.known)
-		return 0;
-	now_ns = bpf_ktime_get_ns();
-	if (now_ns - connection->tls_started_ns < TLS_PATIENCE_NS ||
-	    connection->unseen_calls > TLS_PATIENCE_CALLS || connection->unseen_calls++ < TLS_PATIENCE_CALLS)
-		return 0;
-	__builtin_memset(&notice, 0, sizeof(notice));
-	describe(&notice.event, number, &connection->conversation, MYSQL_TLS_UNSEEN, now_ns);
-	sonde_identify(&notice.task);
-	socket_read_peer(&id, &notice.peer);
-	return sonde_submit(&notice, sizeof(notice));
+		return NULL;
+	connection_go_inside(connection, *place);
+	connection->inside.logged_in = true;
+	capture_follow(call);
+	return connection;
 }
 
-/* Returns whether the connection is over. */
-__noinline int mysql_note_end(__u64 inode, __u32 number, int broken)
+static __always_inline void take_ciphertext(struct capture_call *call)
 {
-	struct socket_id id = { .inode = inode, .number = number };
-	struct connection *connection = connection_find(&id);
+	struct connection *connection =
+		call->mark.class == SOCKET_FOLLOWED ? connection_find(&call->socket) : begin_inside(call);
 
-	if (!connection)
-		return false;
-	/* A client that has shut down its half can still be answered. */
-	if (!broken && (!socket_peer_is_done(&id) ||
-			(!connection->conversation.client && connection->conversation.waiting)))
-		return false;
-	connection_end(inode);
-	return true;
+	if (!connection || take_inside(connection, call))
+		return;
+	/* It may have been a reply, as when SSL_write has its probes and SSL_read not yet. */
+	connection->epoch = 0;
+	if (connection->conversation.counted || !connection->conversation.known ||
+	    bpf_ktime_get_ns() - connection->tls_started_ns < TLS_PATIENCE_NS)
+		return;
+	if (connection->unseen_calls <= TLS_PATIENCE_CALLS &&
+	    connection->unseen_calls++ == TLS_PATIENCE_CALLS)
+		mysql_send_notice(call->socket.inode, MYSQL_TLS_UNSEEN);
+}
+
+/* A server may well work on at a command whose client has gone. That is over when it closes the socket. */
+static __always_inline void take_end(struct capture_call *call)
+{
+	struct connection *connection = connection_find(&call->socket);
+	__u64 now_ns = bpf_ktime_get_ns();
+
+	if (!connection || (call->kind == CAPTURE_EOF && !socket_peer_is_done(&call->socket)))
+		return;
+	if (call->kind == CAPTURE_BROKEN)
+		connection->broken_ns = now_ns;
+	if (call->kind != CAPTURE_CLOSED && !connection->conversation.client &&
+	    connection->conversation.waiting)
+		return;
+	connection_end(call->socket.inode, now_ns);
+	capture_finish(call);
 }
 
 static __always_inline void mysql_take(struct capture_call *call)
@@ -272,9 +246,9 @@ static __always_inline void mysql_take(struct capture_call *call)
 	if (call->kind == CAPTURE_BYTES)
 		take_plain_bytes(call);
 	else if (call->kind == CAPTURE_CIPHERTEXT)
-		mysql_note_unseen(call->socket.inode, call->socket.number);
-	else if (mysql_note_end(call->socket.inode, call->socket.number, call->kind == CAPTURE_BROKEN))
-		capture_finish(call);
+		take_ciphertext(call);
+	else
+		take_end(call);
 }
 
 static __always_inline void mysql_write_begins(const struct capture_call *call)
@@ -287,5 +261,10 @@ static __always_inline void mysql_write_begins(const struct capture_call *call)
 	}
 }
 
+static __always_inline void end_unseen(__u64 inode)
+{
+	connection_end(inode, 0);
+}
+
 CAPTURE_PROTOCOL(mysql)
-CAPTURE_SWEEP(mysql, mysql_connections, connection_end)
+CAPTURE_SWEEP(mysql, mysql_connections, end_unseen)

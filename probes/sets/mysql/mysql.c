@@ -3,8 +3,14 @@
 
 #include "probes/sets/mysql/command.h"
 #include "probes/sets/mysql/mysql.skel.h"
+#include "probes/sets/mysql/servers.h"
 #include "probes/sockets/capture.h"
 #include "probes/sockets/sweep.h"
+
+/* Commands that can wait behind others, over all connections. Few servers read ahead, but clients write
+ * ahead. */
+#define SPILLED_FOR_SERVERS 1024
+#define SPILLED_FOR_CLIENTS 16384
 
 enum side_setting {
 	SIDE_SERVER,
@@ -27,8 +33,10 @@ struct mysql_state {
 	struct mysql_bpf *bpf;
 	struct decoder *decoder;
 	struct tls_watcher *tls;
+	struct mysql_servers *servers;
 	struct sql_report report;
 	struct capture_sweep sweep;
+	struct capture_census census;
 	struct decoder_usage reported;
 	uint64_t skipped;
 };
@@ -57,10 +65,11 @@ static const struct setting settings_table[] = {
 	  "Statements with series of their own; lighter ones are counted as __overflow__.", .max = 100000,
 	  .live = true },
 	{ "decode_tls", SETTING_BOOL, AT(decode_tls), "yes",
-	  "Read TLS connections, with uprobes on OpenSSL. They cost the watched program far more than plain text does." },
+	  "Read TLS and compressed connections, with uprobes. They cost the watched program more than plain text does.",
+	  .live = true },
 	{ "tls_libraries", SETTING_LIST, AT(tls_libraries), "",
 	  "Paths of libssl to probe in every process, so that a client's TLS is decoded from its first command.",
-	  .check = check_library },
+	  .check = check_library, .live = true },
 	{ "max_connections", SETTING_NUMBER, AT(max_connections), "5000",
 	  "MySQL connections followed at once.", .min = 1, .max = 1000000 },
 	{ "max_prepared_statements", SETTING_NUMBER, AT(max_prepared_statements), "16384",
@@ -82,7 +91,8 @@ static const struct setting trace_options[] = {
 
 static const struct capability_need capabilities[] = {
 	{ CAP_SYS_ADMIN, "to attach the uprobes that decode TLS", .optional = true },
-	{ CAP_SYS_PTRACE, "to find the OpenSSL library of other users' processes", .optional = true },
+	{ CAP_SYS_PTRACE, "to find the programs and libraries of other users' processes", .optional = true },
+	{ CAP_LEASE, "to take probes off a library before it is overwritten", .optional = true },
 	{ 0 },
 };
 
@@ -127,21 +137,25 @@ static void on_server(struct probe *probe, pid_t pid, const char *name)
 	struct mysql_state *state = probe->state;
 
 	if (settings->decode_tls && settings->side != SIDE_CLIENT)
-		tls_watch_process(state->tls, pid, name, TLS_NOW);
+		mysql_servers_watch(state->servers, pid, name, false);
 }
 
-static void on_process(void *user, const struct task_id *task, enum mysql_side side, bool starts_tls)
+static void on_process(void *user, const struct task_id *task, enum mysql_side side, bool needs_probes)
 {
 	const struct probe *probe = user;
 	const struct mysql_settings *settings = probe->settings;
 	struct mysql_state *state = probe->state;
-	enum tls_urgency urgency = side == MYSQL_SERVER ? TLS_NOW : TLS_IF_IT_STAYS;
+	pid_t pid = (pid_t)task->pid;
 
-	if (!settings->decode_tls && starts_tls)
-		decoder_give_up_tls(state->decoder, (pid_t)task->pid);
-	if (settings->decode_tls && task->pid)
-		tls_watch_process(state->tls, (pid_t)task->pid, task->comm,
-				  starts_tls ? TLS_IN_USE : urgency);
+	if (!settings->decode_tls && needs_probes)
+		decoder_give_up_tls(state->decoder, pid);
+	if (!settings->decode_tls || !pid)
+		return;
+	if (side == MYSQL_SERVER)
+		mysql_servers_watch(state->servers, pid, task->comm, needs_probes);
+	else
+		tls_watch_process(state->tls, pid, task->comm, TLS_CLIENT,
+				  needs_probes ? TLS_IN_USE : TLS_IF_IT_STAYS);
 }
 
 static void on_tls_failure(struct probe *probe, pid_t pid)
@@ -179,7 +193,9 @@ static int make_helpers(struct probe *probe)
 
 	state->decoder = decoder_new(&options);
 	state->tls = tls_watcher_new(probe, &programs, on_tls_failure);
-	return state->decoder && state->tls ? 0 : probe_fail(probe, -ENOMEM, "out of memory");
+	state->servers = mysql_servers_new(probe, state->bpf, state->tls);
+	return state->decoder && state->tls && state->servers ? 0
+							      : probe_fail(probe, -ENOMEM, "out of memory");
 }
 
 static int mysql_load(struct probe *probe)
@@ -196,9 +212,12 @@ static int mysql_load(struct probe *probe)
 	bpf->rodata->mysql_text_limit = settings->max_statement_bytes;
 	bpf->rodata->mysql_wants_messages = settings->raw;
 	bpf_map__set_max_entries(bpf->maps.mysql_connections, settings->max_connections);
+	bpf_map__set_max_entries(bpf->maps.mysql_spilled,
+				 clients ? SPILLED_FOR_CLIENTS : SPILLED_FOR_SERVERS);
 	bpf->rodata->mysql_announces_starts = probe->recording && !probe->counting;
 	bpf->bss->mysql_epoch = 1;
 	state->sweep = (struct capture_sweep){ bpf->maps.mysql_connections, bpf->progs.mysql_sweep };
+	state->census = (struct capture_census){ bpf->maps.mysql_connections };
 	return probe_load(probe, bpf->skeleton) ?: make_helpers(probe);
 }
 
@@ -206,9 +225,20 @@ static void mysql_unload(struct probe *probe)
 {
 	struct mysql_state *state = probe->state;
 
+	mysql_servers_free(state->servers);
 	tls_watcher_free(state->tls);
+	capture_census_clear(&state->census);
 	decoder_free(state->decoder);
 	mysql_bpf__destroy(state->bpf);
+}
+
+static int watch_libraries(struct probe *probe)
+{
+	const struct mysql_settings *settings = probe->settings;
+	struct mysql_state *state = probe->state;
+
+	return tls_watch_libraries(state->tls, settings->decode_tls ? &settings->tls_libraries
+								    : &(struct string_list){ 0 });
 }
 
 static int mysql_start(struct probe *probe)
@@ -223,19 +253,25 @@ static int mysql_start(struct probe *probe)
 	};
 	int r = sql_report_start(&state->report, probe, &settings->sql);
 
-	for (size_t i = 0; r == 0 && settings->decode_tls && i < settings->tls_libraries.count; i++)
-		r = tls_watch_library(state->tls, settings->tls_libraries.items[i]);
+	r = r ?: watch_libraries(probe);
 	return r ?: capture_register(probe, &protocol);
 }
 
-static bool mysql_configure(struct probe *probe, const void *old _unused_)
+static bool mysql_configure(struct probe *probe, const void *old)
 {
-	const struct mysql_settings *settings = probe->settings;
+	const struct mysql_settings *settings = probe->settings, *before = old;
 	struct mysql_state *state = probe->state;
 
 	if (sql_report_configure(&state->report, &settings->sql) < 0)
 		return false;
 	decoder_set_max_shown(state->decoder, max_shown(probe));
+	if (!settings->decode_tls) {
+		mysql_servers_forget(state->servers);
+		tls_forget_processes(state->tls);
+	}
+	if (watch_libraries(probe) < 0 ||
+	    (settings->decode_tls && !before->decode_tls && capture_look_for_servers(probe) < 0))
+		probe_log(probe, LOG_WARNING, "out of memory, so some TLS is not decoded; reload again");
 	return true;
 }
 
@@ -257,8 +293,13 @@ static bool mysql_on_event(struct probe *probe, const void *event, size_t size)
 static void mysql_collect(struct probe *probe)
 {
 	struct mysql_state *state = probe->state;
-	struct decoder_usage usage = decoder_usage(state->decoder);
+	struct decoder_usage usage;
 
+	if (capture_census_is_ready(&state->census)) {
+		decoder_close_missing(state->decoder, &state->census);
+		capture_census_clear(&state->census);
+	}
+	usage = decoder_usage(state->decoder);
 	probe_count_lost(probe, LOSS_MAP_FULL, usage.texts_dropped - state->reported.texts_dropped);
 	sql_report_collect(&state->report);
 	if (probe->counting) {
@@ -279,7 +320,17 @@ static void mysql_tick(struct probe *probe, uint64_t now_ns)
 		state->bpf->bss->mysql_epoch++;
 	state->skipped = skipped;
 	capture_sweep(probe, &state->sweep, now_ns);
+	capture_census_tick(probe, &state->census, state->bpf->bss->mysql_closes_lost);
 	tls_watcher_tick(state->tls);
+	mysql_servers_tick(state->servers);
+}
+
+static void mysql_on_writer(struct probe *probe)
+{
+	struct mysql_state *state = probe->state;
+
+	tls_watcher_on_writer(state->tls);
+	mysql_servers_tick(state->servers);
 }
 
 const struct probe_set mysql_set = {
@@ -305,4 +356,5 @@ const struct probe_set mysql_set = {
 	.stop = mysql_stop,
 	.tick = mysql_tick,
 	.collect = mysql_collect,
+	.on_writer = mysql_on_writer,
 };

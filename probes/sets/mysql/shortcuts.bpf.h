@@ -6,7 +6,8 @@
 #define HELD_STRIDE 32
 
 /* `bytes` has room before it. */
-static __always_inline void send_whole_text(const struct connection *connection, __u8 *bytes, __u64 length)
+static __always_inline void send_text(const struct connection *connection, __u8 *bytes, __u32 offset,
+				      __u64 length, __u64 time_ns)
 {
 	const struct framer_conversation *c = &connection->conversation;
 	struct mysql_text_event *event = (void *)(bytes - offsetof(struct mysql_text_event, text));
@@ -14,12 +15,24 @@ static __always_inline void send_whole_text(const struct connection *connection,
 	barrier_var(length);
 	if (length > SHORTCUT_BYTES)
 		return;
-	/* There is only this piece, so the command's start orders it as well as the clock would. */
-	describe(&event->event, connection->number, c, MYSQL_TEXT, c->request.start_ns);
+	describe(&event->event, connection->number, c, MYSQL_TEXT, time_ns);
 	event->serial = c->serial;
-	event->offset = 0;
+	event->offset = offset;
 	event->length = length;
 	submit_uncounted(event, offsetof(struct mysql_text_event, text) + length);
+}
+
+/* There is only this piece, so the command's start orders it as well as the clock would. */
+static __always_inline void send_whole_text(const struct connection *connection, __u8 *bytes, __u64 length)
+{
+	send_text(connection, bytes, 0, length, connection->conversation.request.start_ns);
+}
+
+static __always_inline long read_held(struct connection *connection, __u64 length, __u64 address)
+{
+	barrier_var(length);
+	return length > MYSQL_HELD_MAX ? -1
+				       : bpf_probe_read_user(connection->held, length, (const void *)address);
 }
 
 static __always_inline void copy_held(void *to, const void *from, __u64 length)
@@ -58,13 +71,14 @@ static __always_inline void send_held_text(struct connection *connection, struct
 	send_whole_text(connection, room->bytes, length);
 }
 
-static __always_inline void send_outcome(struct connection *connection, struct mysql_command_event *event)
+static __always_inline void send_outcome(struct connection *connection, struct mysql_command_event *event,
+					 __u32 kind)
 {
 	__u64 length = connection->holds ? event->command.text_length : 0;
 
 	connection->holds = false;
-	describe(&event->event, connection->number, &connection->conversation, MYSQL_COMMAND,
-		 event->command.end_ns);
+	describe(&event->event, connection->number, &connection->conversation, kind, event->command.end_ns);
+	event->event.has_text = length != 0;
 	identify_for_outcome(event);
 	copy_held(event->text, connection->held, length);
 	barrier_var(length);
@@ -91,7 +105,7 @@ static __always_inline bool take_shortcut(struct connection *connection, struct 
 	} else {
 		if (!shortcut_reply(c, room->bytes, size, &room->command.command))
 			return false;
-		send_outcome(connection, &room->command);
+		send_outcome(connection, &room->command, MYSQL_COMMAND);
 	}
 	note_statement(connection, c);
 	return true;

@@ -2,42 +2,56 @@
 
 import collections
 
-from harness import mysql
+import pytest
+
+from harness import kernel, mysql
+from harness.cgroup import Cgroup
 from harness.mysql_client import MODERN
 from harness.sonde import Daemon
 
 
 def prepare():
     mysql.template("mariadb")
+    mysql.other_libssl()
 
 
-def test_counts_on_both_sides_of_every_transport(cgroup):
+@pytest.fixture(scope="module")
+def server():
     # InnoDB would take most of the guest's time to start.
     options = ["--skip-innodb", "--default-storage-engine=MyISAM"]
-    with mysql.Server("mariadb", cgroup, *options, client_cgroup=cgroup) as server:
-        settings = {"mysql.side": "both", "mysql.tls_libraries": server.tls_libraries}
-        with Daemon(["mysql"], cgroup, settings) as sonde:
-            for transport, calls, style in (
-                ("tcp", ("sendmsg", "readv"), 0),
-                ("unix", ("writev", "peek"), MODERN),
-                ("tls", ("send", "recv"), MODERN),
-            ):
-                before = sonde.metrics()
-                with server.connect(transport, relayed=True, calls=calls, capabilities=style) as client:
-                    statement = client.prepare("SELECT seq FROM seq_1_to_2000 WHERE seq < ?")
-                    for limit in (1, 10, 2000):
-                        client.execute(statement, limit)
-                        client.query(f"SELECT 'secret', {limit}; DO 1")
-                    client.query("SELECT * FROM missing")
-                server.wait_for_hang_ups()
-                check(before, sonde.metrics(), client.history)
-            assert {sample.labels["statement"] for sample in sonde.metrics().find(mysql.INFO)} == {
-                "SELECT seq FROM seq_1_to_2000 WHERE seq < ?",
-                "SELECT ?, ?; DO ?",
-                "SELECT * FROM missing",
-                "unknown",
-                "__overflow__",
-            }
+    with Cgroup() as cgroup, mysql.Server("mariadb", cgroup, *options, client_cgroup=cgroup) as started:
+        yield started
+
+
+def test_a_library_that_is_overwritten_in_place_crashes_nothing(server, tmp_path):
+    mysql.replace_library_and_count(server.cgroup, server, tmp_path, "overwritten")
+
+
+def test_counts_on_both_sides_of_every_transport(server):
+    settings = {"mysql.side": "both", "mysql.tls_libraries": server.tls_libraries}
+    with Daemon(["mysql"], server.cgroup, settings) as sonde:
+        for transport, calls, style in (
+            ("tcp", ("sendmsg", "readv"), 0),
+            ("unix", ("writev", "peek"), MODERN),
+            ("tls", ("send", "recv"), MODERN),
+        ):
+            before = sonde.metrics()
+            with server.connect(transport, relayed=True, calls=calls, capabilities=style) as client:
+                statement = client.prepare("SELECT seq FROM seq_1_to_2000 WHERE seq < ?")
+                for limit in (1, 10, 2000):
+                    client.execute(statement, limit)
+                    client.query(f"SELECT 'secret', {limit}; DO 1")
+                client.query("SELECT * FROM missing")
+            server.wait_for_hang_ups()
+            check(before, sonde.metrics(), client.history)
+        assert not kernel.uprobes_with_a_shared_stack(sonde.pid)
+        assert {sample.labels["statement"] for sample in sonde.metrics().find(mysql.INFO)} == {
+            "SELECT seq FROM seq_1_to_2000 WHERE seq < ?",
+            "SELECT ?, ?; DO ?",
+            "SELECT * FROM missing",
+            "unknown",
+            "__overflow__",
+        }
 
 
 def check(before, after, history):

@@ -128,7 +128,7 @@ FRAMER_INLINE __u8 answered_command(struct framer_conversation *c)
 
 FRAMER_INLINE bool queue_is_full(const struct framer_conversation *c)
 {
-	return c->waiting >= MYSQL_PIPELINE_DEPTH || c->untracked;
+	return c->waiting >= MYSQL_PIPELINE_MAX || c->untracked;
 }
 
 /* Commands that have begun and were not reported. */
@@ -245,6 +245,9 @@ FRAMER_FUNCTION int framer_finish(__u32 slot)
 		if (f->result.command == COM_QUIT ||
 		    (command_starts_stream(f->result.command) && !f->result.error_code))
 			framer_stop(f, VERDICT_FINISHED);
+		else if (c->waiting >= MYSQL_PIPELINE_DEPTH &&
+			 !framer_unspill(slot, c->serial + MYSQL_PIPELINE_DEPTH - 1))
+			framer_lose(slot, FRAMER_QUEUE_FULL);
 	} else if (c->untracked) {
 		c->untracked--;
 	}

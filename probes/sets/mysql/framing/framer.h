@@ -16,6 +16,8 @@
  *   framer_send_command(slot, kind)   passes `result` on
  *   framer_send_notice(slot, kind)
  *   framer_count_lost(reason, commands)
+ *   framer_spill(slot, serial)        keeps `request`, for which the queue has no room; false if it cannot
+ *   framer_unspill(slot, serial)      moves that into its place in the queue; false if it has gone
  */
 #pragma once
 
@@ -279,7 +281,7 @@ FRAMER_INLINE void framer_packet_end(struct framer *f, __u32 slot)
 	if (f->conversation.phase != PHASE_COMMANDS)
 		login_end(slot);
 	else if (f->direction == FRAMER_REQUEST)
-		request_end(f);
+		request_end(f, slot);
 	else
 		reply_end(slot);
 }

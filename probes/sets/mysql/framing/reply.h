@@ -53,11 +53,14 @@ FRAMER_INLINE int reply_header(struct framer *f, __u32 slot)
 		/* A server refuses a command that is too large without reading it to the end. */
 		c->request.truncated |= c->field != FIELD_NONE;
 		c->field = FIELD_NONE;
-		request_enqueue(c);
+		request_enqueue(c, slot);
 		early = true;
 	}
 	if (!c->replying)
 		reply_begin(c);
+	/* Compression renumbers the packets, and the client's are not seen. */
+	if (c->inside)
+		c->sequence = s->sequence;
 	s->unexpected = early || (s->sequence != c->sequence && c->waiting);
 	c->sequence = s->sequence + 1;
 	if (s->continued ? s->unexpected : !s->length || (s->unexpected && !c->proven))

@@ -8,11 +8,14 @@
 #define STORED_FRAME_HEAD 8
 #define SIZE_IS_SENT 0xff
 
-FRAMER_INLINE void request_enqueue(struct framer_conversation *c)
+FRAMER_INLINE void request_enqueue(struct framer_conversation *c, __u32 slot)
 {
 	c->receiving = 0;
-	if (!queue_is_full(c)) {
-		*queue_at(c, c->serial + c->waiting) = c->request;
+	if (!queue_is_full(c) && c->waiting < MYSQL_PIPELINE_DEPTH) {
+		*queue_at(c, c->serial + c->waiting++) = c->request;
+		return;
+	}
+	if (!queue_is_full(c) && framer_spill(slot, c->serial + c->waiting)) {
 		c->waiting++;
 		return;
 	}
@@ -92,7 +95,7 @@ FRAMER_INLINE int request_head(struct framer *f, __u32 slot)
 	return 0;
 }
 
-FRAMER_INLINE int request_end(struct framer *f)
+FRAMER_INLINE int request_end(struct framer *f, __u32 slot)
 {
 	struct framer_conversation *c = &f->conversation;
 
@@ -104,7 +107,7 @@ FRAMER_INLINE int request_end(struct framer *f)
 		c->receiving = 0;
 		return 0;
 	}
-	request_enqueue(c);
+	request_enqueue(c, slot);
 	return 0;
 }
 

@@ -135,7 +135,8 @@ struct framer_conversation {
 	__u8 expect;
 	__u8 replying;	/* the reply to the oldest waiting command has begun */
 	__u8 receiving; /* `request` is under way */
-	__u8 waiting;	/* commands in `queue` */
+	__u8 inside;	/* it is read from inside the server: see inside.h */
+	__u16 waiting;	/* commands; those past the room in `queue` are spilled */
 	__u8 field;
 	__u8 stray_eof; /* EOFs that a reply may still send after it was reported as complete */
 	__u8 rows_unknown;

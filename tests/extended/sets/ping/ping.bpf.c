@@ -87,7 +87,7 @@ static __always_inline void ping_take(struct capture_call *call)
 {
 	struct connection *connection = find(&call->socket);
 
-	if (call->kind == CAPTURE_EOF || call->kind == CAPTURE_BROKEN) {
+	if (call->kind != CAPTURE_BYTES && call->kind != CAPTURE_CIPHERTEXT) {
 		end(call->socket.inode);
 		capture_finish(call);
 	}

@@ -43,7 +43,7 @@ static const struct field fields[] = { { "result", "RESULT" }, { 0 } };
 
 static void on_server(struct probe *probe, pid_t pid, const char *name)
 {
-	tls_watch_process(((struct ping *)probe->state)->tls, pid, name, TLS_NOW);
+	tls_watch_process(((struct ping *)probe->state)->tls, pid, name, TLS_SERVER, TLS_NOW);
 }
 
 static void on_tls_failure(struct probe *probe _unused_, pid_t pid _unused_)
@@ -104,6 +104,11 @@ static void tick(struct probe *probe, uint64_t now_ns)
 	tls_watcher_tick(ping->tls);
 }
 
+static void on_writer(struct probe *probe)
+{
+	tls_watcher_on_writer(((struct ping *)probe->state)->tls);
+}
+
 const struct probe_set ping_set = {
 	.name = "ping",
 	.summary = "how pings are answered",
@@ -122,4 +127,5 @@ const struct probe_set ping_set = {
 	.stop = capture_unregister,
 	.on_event = on_event,
 	.tick = tick,
+	.on_writer = on_writer,
 };

@@ -3,13 +3,13 @@
 
 #include <stddef.h>
 
-#include "probes/sets/io/table_types.h"
+#define MAP_BATCH_MAX 256
 
-struct io_batch {
+struct map_batch {
 	const void *keys, *values; /* arrays */
-	size_t count;		   /* at most IO_REVIEW_BATCH */
+	size_t count;
 };
 
 /* `take` may change the map. Returns 0 if it has had every entry that was there throughout. */
-int io_map_walk(int map, size_t key_size, size_t value_size,
-		void (*take)(void *user, const struct io_batch *batch), void *user);
+int map_walk(int map, size_t key_size, size_t value_size,
+	     void (*take)(void *user, const struct map_batch *batch), void *user);
