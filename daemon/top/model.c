@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/clock.h"
+#include "daemon/top/records.h"
 
 /* A reading may come this much sooner or later than its time. */
 #define SLACK_NS (250 * NS_PER_MS)
@@ -122,6 +123,22 @@ static int add_losses(struct model *model)
 		       ?: end_pane(model, pane);
 }
 
+static int add_records(struct model *model, bool running)
+{
+	const struct reading *latest = model_latest(model);
+	const struct records_query query = { running ? &latest->running : &latest->kept, running,
+					     model->page ? probe_sets[model->page - 1] : NULL, model->filter,
+					     latest->wall };
+	struct pane *pane =
+		begin_pane(model, running ? RUNNING_PLACE : RECORDS_PLACE, running ? "running" : "kept");
+
+	if (!running)
+		pane->empty = latest->kept.page.complete_from_wall_ns
+				      ? "none among the latest records; `sonde events` searches all"
+				      : "nothing is kept, since keep in [events] is 0";
+	return records_fill(pane, &query) ?: end_pane(model, pane);
+}
+
 int model_make_panes(struct model *model)
 {
 	int r = 0;
@@ -131,7 +148,8 @@ int model_make_panes(struct model *model)
 	for (size_t i = 0; r == 0 && i < probe_set_count; i++)
 		if (model_shows_set(model, i) && model_latest(model)->sets[i].state == SET_RUNNING)
 			r = add_views(model, i);
-	return r ?: add_losses(model);
+	r = r ?: add_losses(model);
+	return r ?: add_records(model, true) ?: add_records(model, false);
 }
 
 void model_open_row(struct model *model)
@@ -139,6 +157,10 @@ void model_open_row(struct model *model)
 	const struct pane *pane = &model->panes[model->focus];
 	const struct pane_row *row = pane_row(pane, pane->place->cursor);
 
+	if (row->record) {
+		records_put_in_full(row->record, model_latest(model)->kept.page.run, &model->sheet);
+		return;
+	}
 	for (size_t i = 0; i < pane->column_count; i++)
 		if (row->cells[i].text)
 			buffer_printf(&model->sheet, "%-11s %s\n", pane->columns[i].heading,

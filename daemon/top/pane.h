@@ -22,7 +22,7 @@ struct pane_row {
 	uint64_t identity; /* the same in every frame, so that the cursor stays with it */
 	bool total;	   /* it stays first */
 	bool idle;
-	const void *record; /* that it stands for, if any */
+	const struct kept *record; /* that it stands for, if any */
 	struct pane_cell cells[PANE_COLUMNS_MAX];
 };
 

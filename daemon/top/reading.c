@@ -116,7 +116,11 @@ static int read_series(struct reading *reading, const char *socket)
 
 void reading_take(struct reading *reading, const char *socket)
 {
-	reading->result = read_sets(reading, socket) ?: read_series(reading, socket);
+	const struct kept_query latest = { .latest = READING_RECORDS };
+	int r = read_sets(reading, socket) ?: read_series(reading, socket);
+
+	r = r ?: kept_list_fetch(&reading->kept, socket, latest, &reading->cause);
+	reading->result = r ?: kept_list_fetch_running(&reading->running, socket, &reading->cause);
 	reading->wall = time(NULL);
 }
 
@@ -125,6 +129,8 @@ void reading_free(struct reading *reading)
 	if (!reading)
 		return;
 	snapshot_clear(&reading->snapshot);
+	kept_list_clear(&reading->kept);
+	kept_list_clear(&reading->running);
 	buffer_free(&reading->status);
 	buffer_free(&reading->cause);
 	free(reading);

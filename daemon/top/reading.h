@@ -1,8 +1,12 @@
 /* All that `sonde top` learns from the daemon at one time, and the daemon's side of that. */
 #pragma once
 
+#include "daemon/kept_list.h"
 #include "daemon/requests.h"
 #include "exporters/snapshot.h"
+
+/* It gets the whole minutes that hold so many of the latest kept records. */
+#define READING_RECORDS 500
 
 struct set_reading {
 	enum set_state state;
@@ -14,6 +18,7 @@ struct reading {
 	uint64_t time_ns; /* monotonic */
 	time_t wall;
 	struct snapshot snapshot;
+	struct kept_list kept, running;
 	struct set_reading sets[SETS_MAX];
 	const char *scope; /* "" for none */
 	struct buffer status;

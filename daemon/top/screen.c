@@ -49,9 +49,20 @@ static int draw(struct screen *screen)
 	return 0;
 }
 
+static bool make_panes(struct screen *screen)
+{
+	int r = model_make_panes(screen->model);
+
+	if (r < 0) {
+		buffer_puts(&screen->cause, "cannot make the tables: ");
+		fail(screen, strerror(-r));
+	}
+	return r == 0;
+}
+
 static int rebuild(struct screen *screen)
 {
-	return model_make_panes(screen->model) < 0 ? fail(screen, "out of memory") : draw(screen);
+	return make_panes(screen) ? draw(screen) : 0;
 }
 
 /* ---- Readings ---- */
@@ -139,8 +150,8 @@ static int on_keys(sd_event_source *source _unused_, int fd _unused_, uint32_t e
 	if (events & (EPOLLHUP | EPOLLERR))
 		return sd_event_exit(screen->loop, EXIT_SUCCESS);
 	while ((r = keys_take(screen->model)) > 0)
-		if (model_make_panes(screen->model) < 0)
-			return fail(screen, "out of memory");
+		if (!make_panes(screen))
+			return 0;
 	return r < 0 ? sd_event_exit(screen->loop, EXIT_SUCCESS) : draw(screen);
 }
 

@@ -103,7 +103,7 @@ def test_every_sets_figures_equal_the_metrics(cgroup):
     written = metrics.total(diskload.BYTES, op="write", comm="writer")
     assert number(table(pages[2], "COMM")["writer"]["WRITE"]) == pytest.approx(written, rel=0.005)
 
-    (line,) = re.findall(r"^SELECT SLEEP.*", pages[3], re.MULTILINE)
+    line = re.search(r"^SELECT SLEEP.*", pages[3], re.MULTILINE)[0]
     seconds, runs, median, _ = line.split()[-4:]
     (digest,) = (s.labels["digest"] for s in metrics.find(mysql.INFO) if "SLEEP" in s.labels["statement"])
     spent = metrics.total("sonde_mysql_statement_duration_seconds_sum", digest=digest)
@@ -163,6 +163,25 @@ def test_keys(sonde, cgroup):
         terminal.shows("opens: COMM", LEFT + LEFT)
         assert "Reverse the order" in terminal.shows("Quit.", "?")
         terminal.shows("opens: COMM", "?")
+
+
+def test_kept_records_are_listed_and_open_in_full(sonde, cgroup, stage):
+    opens.refuse(cgroup, stage, "old")
+    with Terminal(sonde, "-d", "100ms") as terminal:
+        terminal.shows("EACCES")
+        terminal.shows(lambda _: "EACCES" in terminal.cursor_row(), BACK_TAB)
+        opens.refuse(cgroup, stage, "\x1b[2Jnew", "x" * 250 + "/y" * 300)
+        terminal.shows(lambda text: len(table(text, "kept: WHAT")) == 3)
+        for record, keys in zip(sonde.events("old$") + sonde.events("new$"), (END, UP), strict=True):
+            printed = run(*sonde.events_command("--id", record["id"])).stdout
+            sheet = terminal.shows(record["id"], keys + ENTER)
+            assert "".join(sheet.split("\n")[2:-1]).replace(" ", "") == re.sub(r"\s", "", printed)
+            terminal.shows("kept: WHAT", ESCAPE)
+        assert "truncated" not in terminal.shows("xxxxxxxx\n", HOME + ENTER)
+        terminal.shows("truncated", END)
+        terminal.shows(lambda text: len(table(text, "kept: WHAT")) == 1, ENTER + "/locked/OLD" + ENTER)
+    frame = top.piped(sonde, "opens", "-t")
+    assert [path.split("/")[-1] for path in table(frame, "kept: WHAT")][1:] == [r"\x1b[2Jnew", "old"]
 
 
 @pytest.mark.parametrize("locale", ["C.UTF-8", "C"])
@@ -280,7 +299,6 @@ def test_faults_are_explained(sonde, open_path):
     ):
         done = run(*top.arguments(sonde, *words))
         assert (done.returncode, done.stdout) == (status, "") and message in done.stderr
-    nobody = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
-    assert "use sudo" in run(*top.arguments(sonde), prefix=nobody).stderr
+    assert "use sudo" in run(*top.arguments(sonde), prefix=opens.AS_NOBODY).stderr
     with Terminal(sonde, env={"TERM": "unheard-of"}) as terminal:
         assert terminal.wait_for_exit() == 1 and terminal.is_restored() and "TERM=xterm" in terminal.text
