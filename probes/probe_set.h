@@ -163,6 +163,9 @@ int probe_attach(struct probe *probe, struct bpf_object_skeleton *skeleton);
 /* The kernel's BTF, without modules. Only from `load`, and valid until that returns. */
 const struct btf *probe_kernel_btf(struct probe *probe);
 
+/* Whether the kernel takes programs that use probes/bpf/typed.bpf.h. */
+bool probe_has_typed_reads(struct probe *probe);
+
 /* The number of arguments of a tracepoint that is built into the kernel, or -ENOENT. Only from `load`. */
 int probe_tracepoint_arguments(struct probe *probe, const char *name);
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "probes/bpf/kernel.h"
+#include "probes/bpf/typed.bpf.h"
 
 #define PATH_NAME_SIZE 256
 
@@ -24,12 +24,10 @@ static __always_inline struct mount *mount_of(struct vfsmount *vfsmount)
 static __always_inline void path_walk_start(struct path_walk *walk, struct dentry *dentry,
 					    struct vfsmount *vfsmount)
 {
-	struct fs_struct *fs = BPF_CORE_READ(current_task(), fs);
-
 	walk->dentry = dentry;
 	walk->mount = mount_of(vfsmount);
-	walk->root = BPF_CORE_READ(fs, root.dentry);
-	walk->root_mount = mount_of(BPF_CORE_READ(fs, root.mnt));
+	walk->root = CURRENT(fs, root.dentry);
+	walk->root_mount = mount_of(CURRENT(fs, root.mnt));
 	walk->size = 0;
 	walk->whole = false;
 }
@@ -39,7 +37,7 @@ static __always_inline void path_walk_start(struct path_walk *walk, struct dentr
  * limit + PATH_NAME_SIZE bytes, and `limit` is a constant power of two. The walk should be in a map value:
  * the verifier does not track those, so a loop of steps is cheap to check.
  */
-static __always_inline bool path_walk_step(struct path_walk *walk, char *names, __u32 limit)
+static __always_inline bool path_walk_step(struct path_walk *walk, char *names, __u32 limit, bool typed)
 {
 	struct dentry *dentry = walk->dentry, *parent;
 	struct mount *mount = walk->mount;
@@ -48,23 +46,23 @@ static __always_inline bool path_walk_step(struct path_walk *walk, char *names, 
 
 	if (dentry == walk->root && mount == walk->root_mount)
 		goto whole;
-	if (mount && dentry == BPF_CORE_READ(mount, mnt.mnt_root)) {
-		struct mount *above = BPF_CORE_READ(mount, mnt_parent);
+	if (mount && dentry == READ_FIELD(typed, struct mount, mount, mnt.mnt_root)) {
+		struct mount *above = READ_FIELD(typed, struct mount, mount, mnt_parent);
 
 		if (above == mount)
 			goto whole;
-		walk->dentry = BPF_CORE_READ(mount, mnt_mountpoint);
+		walk->dentry = READ_FIELD(typed, struct mount, mount, mnt_mountpoint);
 		walk->mount = above;
 		return true;
 	}
-	parent = BPF_CORE_READ(dentry, d_parent);
+	parent = READ_FIELD(typed, struct dentry, dentry, d_parent);
 	if (parent == dentry)
 		goto whole;
 	if (size >= limit)
 		return false;
 	barrier_var(size);
 	length = bpf_probe_read_kernel_str(names + (size & (limit - 1)), PATH_NAME_SIZE,
-					   BPF_CORE_READ(dentry, d_name.name));
+					   READ_FIELD(typed, struct dentry, dentry, d_name.name));
 	if (length <= 0)
 		return false;
 	walk->size = size + length;

@@ -150,6 +150,13 @@ const struct btf *probe_kernel_btf(struct probe *probe)
 	return instance->kernel_btf;
 }
 
+bool probe_has_typed_reads(struct probe *probe)
+{
+	const struct btf *btf = probe_kernel_btf(probe);
+
+	return btf && btf__find_by_name_kind(btf, "bpf_rdonly_cast", BTF_KIND_FUNC) > 0;
+}
+
 int probe_tracepoint_arguments(struct probe *probe, const char *name)
 {
 	const struct btf *btf = probe_kernel_btf(probe);

@@ -1,7 +1,6 @@
 #include "probes/sockets/capture.h"
 
 #include <bpf/bpf.h>
-#include <bpf/btf.h>
 #include <errno.h>
 
 #include "base/cleanup.h"
@@ -176,7 +175,7 @@ static int load(struct probe *probe)
 		SYSCALL_RECVMSG,  SYSCALL_SENDMSG,  SYSCALL_RECVMMSG, SYSCALL_SENDMMSG,
 		SYSCALL_SENDFILE, SYSCALL_UMASK,    SYSCALL_LISTEN,   SYSCALL_CLOSE,
 	};
-	bool typed = btf__find_by_name_kind(probe_kernel_btf(probe), "bpf_rdonly_cast", BTF_KIND_FUNC) > 0;
+	bool typed = probe_has_typed_reads(probe);
 	unsigned tls_entries = TLS_CALLS_MAX + LRU_ENTRIES_PER_CPU * MAX(libbpf_num_possible_cpus(), 1);
 	struct capture *capture = probe->state;
 	struct capture_bpf *bpf = capture->bpf = capture_bpf__open_opts(probe_open_options(probe));

@@ -1,7 +1,7 @@
 /* From a descriptor to its socket, and what the kernel knows about that socket. */
 #pragma once
 
-#include "probes/bpf/kernel.h"
+#include "probes/bpf/typed.bpf.h"
 #include "probes/event.h"
 
 #define S_IFMT 0170000
@@ -77,10 +77,6 @@ static __always_inline bool socket_identify(int fd, struct socket_id *id)
 	return true;
 }
 
-extern void *bpf_rdonly_cast(const void *address, __u32 type) __ksym __weak;
-
-#define TYPED(type, address) ((type *)bpf_rdonly_cast((const void *)(address), bpf_core_type_id_kernel(type)))
-
 /* A word as a plain number, which a pointer's own type would not give. Any struct that starts with one does.
  */
 static __always_inline __u64 kernel_word(__u64 address)
@@ -88,10 +84,7 @@ static __always_inline __u64 kernel_word(__u64 address)
 	return TYPED(struct timespec64, address)->tv_sec;
 }
 
-/*
- * socket_identify() by plain loads, which saves four helper calls. Older kernels refuse a program that so
- * much as names bpf_rdonly_cast(), so this belongs in one that is loaded only where that exists (Linux 6.2).
- */
+/* socket_identify() by plain loads, which saves four helper calls. */
 static __always_inline bool socket_identify_typed(int fd, struct socket_id *id)
 {
 	const struct fdtable *table = bpf_get_current_task_btf()->files->fdt;

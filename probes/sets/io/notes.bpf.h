@@ -76,7 +76,7 @@ __noinline int take_name(int slot)
 {
 	struct path_room *room = io_path_room_at(slot);
 
-	return room && path_walk_step(&room->walk, room->names, IO_PATH_LIMIT);
+	return room && path_walk_step(&room->walk, room->names, IO_PATH_LIMIT, false);
 }
 DEFINE_LOOP(walk_path, take_name, 16)
 

@@ -40,7 +40,8 @@ static __always_inline enum opens_route route_of(__u32 key)
 	}
 }
 
-static __always_inline void submit_whole(struct workspace *space, int slot, struct pt_regs *regs, int result)
+static __always_inline void submit_whole(struct workspace *space, int slot, struct pt_regs *regs, int result,
+					 bool typed)
 {
 	struct opens_event *event = &space->event;
 	__u32 key = syscall_key(regs);
@@ -50,6 +51,7 @@ static __always_inline void submit_whole(struct workspace *space, int slot, stru
 	bool at = route == OPENS_OPENAT || route == OPENS_OPENAT2;
 	struct open_how how = { 0 };
 	long length;
+	bool sent;
 
 	if (route == OPENS_OPENAT2)
 		bpf_probe_read_user(&how, sizeof(how), (void *)third);
@@ -58,12 +60,13 @@ static __always_inline void submit_whole(struct workspace *space, int slot, stru
 	event->header = (struct opens_header){ .result = result, .route = route };
 	event->flags = how.flags;
 	length = bpf_probe_read_user_str(event->text, OPENS_PATH_MAX + 1, (void *)(at ? second : first));
-	if (opens_submit_named(slot, length, at ? (int)first : AT_FDCWD, how.resolve) && length <= 0 &&
-	    result != -EFAULT)
+	sent = (typed ? opens_submit_typed : opens_submit_named)(slot, length, at ? (int)first : AT_FDCWD,
+								 how.resolve);
+	if (sent && length <= 0 && result != -EFAULT)
 		sonde_lose(LOSS_UNREADABLE);
 }
 
-SYSCALL_PROGRAM(opens_sys_exit)
+static __always_inline int take_open(struct pt_regs *regs, long result, bool typed)
 {
 	struct workspace *space;
 	int slot;
@@ -80,7 +83,18 @@ SYSCALL_PROGRAM(opens_sys_exit)
 		return 0;
 	sonde_identify_for(&space->event.task, opens_wants_record(result));
 	if (sonde_task_wanted(&space->event.task))
-		submit_whole(space, slot, regs, result);
+		submit_whole(space, slot, regs, result, typed);
 	opens_scratch_release(slot);
 	return 0;
+}
+
+/* One of these two is loaded. */
+SYSCALL_PROGRAM(opens_sys_exit)
+{
+	return take_open(regs, result, false);
+}
+
+SYSCALL_PROGRAM(opens_typed)
+{
+	return take_open(regs, result, true);
 }

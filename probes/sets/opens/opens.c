@@ -162,6 +162,7 @@ static int opens_load(struct probe *probe)
 	};
 	const struct opens_settings *config = probe->settings;
 	struct opens *opens = probe->state;
+	bool typed = probe_has_typed_reads(probe);
 	int r;
 
 	for (int error = 1; error < OPENS_ERRORS; error++)
@@ -177,10 +178,14 @@ static int opens_load(struct probe *probe)
 	opens->skeleton->rodata->has_watches = config->watches.count;
 	memcpy(opens->skeleton->rodata->errors_kept, opens->errors_kept, sizeof(opens->errors_kept));
 	opens->sees_io_uring = choose_io_uring_programs(probe, opens->skeleton);
+	bpf_program__set_autoload(opens->skeleton->progs.opens_sys_exit, !typed);
+	bpf_program__set_autoload(opens->skeleton->progs.opens_typed, typed);
 	r = probe_load(probe, opens->skeleton->skeleton);
 	if (r == 0)
-		r = probe_hook_syscalls(probe, opens->skeleton->progs.opens_sys_exit, syscalls,
-					ELEMENTSOF(syscalls));
+		r = probe_hook_syscalls(probe,
+					typed ? opens->skeleton->progs.opens_typed
+					      : opens->skeleton->progs.opens_sys_exit,
+					syscalls, ELEMENTSOF(syscalls));
 	return r < 0 ? r : probe_attach(probe, opens->skeleton->skeleton);
 }
 
