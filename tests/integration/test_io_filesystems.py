@@ -83,8 +83,10 @@ def test_an_external_journal():
     assert written["careful"] >= 0.99 * written.total()
 
 
-@pytest.mark.parametrize("size", [1, 8 * KIB], ids=["inline", "extents"])
-def test_btrfs_charges_small_files_and_deletions_to_their_process_alone(size):
+@pytest.mark.parametrize(
+    ("size", "cold"), [(1, False), (8 * KIB, False), (8 * KIB, True)], ids=["inline", "extents", "cold"]
+)
+def test_btrfs_charges_small_files_and_deletions_to_their_process_alone(size, cold):
     with LoopDisk("btrfs", size=1024 * MIB) as disk:
         (disk / "tree").mkdir()
         disk.sync()
@@ -94,6 +96,10 @@ def test_btrfs_charges_small_files_and_deletions_to_their_process_alone(size):
                 ("second", lambda: diskwork("second", "churn", disk.mountpoint, 5000 * size, "-b", size)),
                 ("rm", lambda: command("rm", "-r", disk / "tree")),
             ):
+                if cold and comm == "rm":
+                    disk.unmount()
+                    disk.mount()
+                    disk.sync()
                 before = sonde.metrics().by(BYTES, "comm")
                 with exactly_as_diskstats(sonde, disk):
                     load()

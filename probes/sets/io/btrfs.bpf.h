@@ -32,13 +32,35 @@ static __always_inline bool syncs_filesystem(void)
 	return request == FIFREEZE || request == BTRFS_IOC_SYNC;
 }
 
+/* Whether the current task only carries out the changes of others. */
+static __always_inline bool btrfs_works_for_others(void)
+{
+	return in_kernel_thread() ? !current_role() && in_filesystem_thread() : syncs_filesystem();
+}
+
 /* For whom the current task, which acts for `own`, dirties a folio of the trees. */
 __noinline __u32 btrfs_tree_dirtier(__u64 filesystem, __u32 own)
 {
-	if (in_kernel_thread() ? !current_role() && in_filesystem_thread() : syncs_filesystem())
+	if (btrfs_works_for_others())
 		return pool_find(filesystem, BTRFS_CHANGES) ? pool_draw(filesystem, BTRFS_CHANGES) : own;
 	pool_add(filesystem, BTRFS_CHANGES, own, BTRFS_FOLIO_WEIGHT);
 	return own;
+}
+
+/* For whom it reads into this page cache. To carry out changes, it must first read the blocks that they
+ * touch. */
+__noinline __u32 btrfs_tree_reader(__u64 mapping, __u32 own)
+{
+	struct inode___io *inode = cache_inode(mapping);
+	const struct pool *pool;
+	__u64 filesystem;
+
+	if (!inode || BPF_CORE_READ(inode, i_sb, s_magic) != BTRFS_MAGIC ||
+	    BPF_CORE_READ(inode, i_ino) != BTRFS_TREE_INODE || !btrfs_works_for_others())
+		return own;
+	filesystem = (__u64)BPF_CORE_READ(inode, i_sb, s_fs_info);
+	pool = pool_find(filesystem, BTRFS_CHANGES);
+	return pool && !pool->spent ? pool_draw(filesystem, BTRFS_CHANGES) : own;
 }
 
 /* For each write from a page cache. Data may be written long after the call that dirtied it. */
@@ -72,7 +94,7 @@ int io_btrfs_change(struct bpf_raw_tracepoint_args *ctx)
 	purpose = word_at(ctx->args[1]);
 	if (!STARTS_WITH(purpose, "delalloc") && !STARTS_WITH(purpose, "transact"))
 		return 0;
-	if (in_kernel_thread() ? current_role() || !in_filesystem_thread() : !syncs_filesystem())
+	if (!btrfs_works_for_others())
 		pool_add(ctx->args[0], BTRFS_CHANGES, acting_origin(note_stack(ctx)), BTRFS_CALL_WEIGHT);
 	return 0;
 }

@@ -313,6 +313,10 @@ static __always_inline void charge(void *ctx, int slot, struct work *work, struc
 
 	flight->origin = acting_origin(note_stack(ctx));
 	flight->cause = own_cause(bio, flags);
+	if ((flags & (REQ_OP_MASK | REQ_META)) == (REQ_OP_READ | REQ_META)) {
+		first_folio(slot, work, address);
+		flight->origin = btrfs_tree_reader(work->cursor.mapping, flight->origin);
+	}
 	if (flight->cause != IO_FOREGROUND)
 		return;
 	if (writes)
