@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import opens
+from harness import debs, opens
 from harness.cgroup import Cgroup
 
 
@@ -32,6 +32,19 @@ def open_path():
 def stage():
     with opens.stage() as directory:
         yield directory
+
+
+@pytest.fixture(autouse=True)
+def io_tables_undisturbed(request):
+    """The tests that fill the io set's tables run beside no other io test.
+
+    sonde cannot tell which device some work of XFS and btrfs is for, so that of any device takes room.
+    """
+    if not request.path.name.startswith("test_io") or os.geteuid() != 0:
+        yield
+        return
+    with debs.locked("io-tables", shared=request.path.name != "test_io_faults.py"):
+        yield
 
 
 @pytest.hookimpl(hookwrapper=True)

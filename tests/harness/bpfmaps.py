@@ -3,9 +3,10 @@
 import contextlib
 import json
 import re
+import subprocess
 from pathlib import Path
 
-from .util import command
+from .util import command, wait_until
 
 NAME_BYTES = 15
 
@@ -35,12 +36,21 @@ def _update(table, key, value):
 
 
 @contextlib.contextmanager
-def filled(sonde, name, release=True):
-    """Over the block, the test's own entries, under keys that nothing has, take a hash map's free room."""
+def filled(sonde, name, release=True, whole=False):
+    """Over the block, the test's own entries, under keys that nothing has, take a hash map's free room.
+
+    With `whole` they take every place, as soon as the entries that come and go have gone.
+    """
     [table] = maps_of(sonde, name)
-    free = table["max_entries"] - len(json.loads(command("bpftool", "-j", "map", "dump", "id", table["id"])))
-    keys = range(0xF0000000, 0xF0000000 + free)
-    _batch(_update(table, key, 0) for key in keys)
+    taken = 0 if whole else len(json.loads(command("bpftool", "-j", "map", "dump", "id", table["id"])))
+    keys = range(0xF0000000, 0xF0000000 + table["max_entries"] - taken)
+    lines = "".join(f"{_update(table, key, 0)}\n" for key in keys)
+
+    def fill():
+        argv = ["bpftool", "batch", "file", "-"]
+        return subprocess.run(argv, input=lines, text=True, capture_output=True, check=not whole).returncode == 0
+
+    wait_until(fill, f"all of {name} to be free")
     yield
     if release:
         _batch(f"map delete id {table['id']} key {_number(key, table['bytes_key'])}" for key in keys)

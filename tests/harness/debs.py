@@ -23,11 +23,11 @@ NATIVE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 
 
 @contextlib.contextmanager
-def locked(name):
-    """Keeps other test processes out of one part of the cache."""
+def locked(name, shared=False):
+    """Keeps other test processes out of one part of the cache, or whatever else the name stands for."""
     CACHE.mkdir(parents=True, exist_ok=True)
     with open(CACHE / f".{name}.lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+        fcntl.flock(lock, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
         yield
 
 

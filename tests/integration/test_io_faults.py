@@ -48,6 +48,7 @@ def assert_recovers(sonde, disk, setting):
     lost = sonde.metrics().lost("io")["map_full"]
     assert re.findall(r"was full; (raise \w+|no setting)", sonde.log) == [setting]
     path = sized_file(disk / "afterwards", MIB)
+    disk.sync()  # so that the two have the next transaction to themselves
     with exactly_as_diskstats(sonde, disk):
         diskwork("front", "write", path, 128 * KIB)
         diskwork("back", "write", path, 256 * KIB, "-o", 128 * KIB, "-f")
@@ -118,6 +119,7 @@ def test_a_full_table_of_ranges(disk):
         with exactly_as_diskstats(sonde, disk):
             diskwork("one", "write", disk / "file", 2 * MIB)
             diskwork("two", "write", disk / "file", 8 * MIB, "-o", 2 * MIB)
+            evict(disk / "file")  # before the commit, whose blocks take ranges too
             disk.sync()
         assert_short_but_never_wrong(sonde.metrics(), {"one": 2 * MIB, "two": 8 * MIB})
         assert sonde.metrics().total(BYTES, comm="two", cause="writeback") > MIB
@@ -131,6 +133,17 @@ def test_each_range_is_counted_or_lost():
         evict(disk.path)
         metrics = sonde.metrics()
     assert (data_written(metrics)["second"] / (4 * KIB), metrics.lost("io")["map_full"]) == (16, 84)
+
+
+def test_a_device_that_is_not_watched_takes_no_room():
+    with LoopDisk() as disk, LoopDisk() as other, watch(disk, tracked_ranges=16) as sonde:
+        for each, count in ((disk, 16), (other, 100)):
+            diskwork("first", "write", each.path, 4 * KIB)
+            diskwork("second", "write", each.path, count * 4 * KIB, "-o", MIB, "-e", MIB)
+        evict(disk.path)
+        metrics = sonde.metrics()
+    assert data_written(metrics) == {"first": 4 * KIB, "second": 16 * 4 * KIB}
+    assert "map_full" not in metrics.lost("io")
 
 
 def test_a_full_table_of_origins(disk):
@@ -179,7 +192,7 @@ def test_each_bio_is_counted_or_lost():
 @pytest.mark.parametrize("table", ["io_pools", "io_roles"])
 def test_a_full_table_of_journals_or_of_kernel_threads(disk, table):
     with watch(disk) as sonde:
-        with filled(sonde, table), exactly_as_diskstats(sonde, disk):
+        with filled(sonde, table, whole=table == "io_roles"), exactly_as_diskstats(sonde, disk):
             diskwork("careful", "churn", disk.mountpoint, 10 * 4 * KIB, "-f")
         metrics = sonde.metrics()
         assert data_written(metrics) == {"careful": 10 * 4 * KIB}

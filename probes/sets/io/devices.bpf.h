@@ -44,6 +44,19 @@ static __always_inline bool disk_followed(struct gendisk *disk)
 	return !config.watch_count || disk_watch(disk, ANY_PARTITION) >= 0 || disk_takes_bios(disk);
 }
 
+/* disk_followed() for the device that has this page cache. */
+__noinline int device_followed(__u64 mapping)
+{
+	void *inode = BPF_CORE_READ((struct address_space *)mapping, host);
+	struct bdev_inode *both = inode - bpf_core_field_offset(struct bdev_inode, vfs_inode);
+	struct gendisk *disk = BPF_CORE_READ(both, bdev.bd_disk);
+	__u64 name[IO_DEVICE_NAME_SIZE / 8];
+
+	bpf_core_read(name, sizeof(name), &disk->disk_name);
+	return find_watch(name[0], name[1], name[2], name[3], ANY_PARTITION) >= 0 ||
+	       !BPF_CORE_READ(disk, queue, mq_ops);
+}
+
 static __always_inline bool inode_followed(struct inode___io *inode)
 {
 	struct super_block___io *filesystem = inode->i_sb;
@@ -51,8 +64,10 @@ static __always_inline bool inode_followed(struct inode___io *inode)
 
 	if (bdev)
 		return disk_followed(bdev->bd_disk);
-	/* These two do not say here which disk they are on. */
-	return filesystem->s_magic == BTRFS_MAGIC || filesystem->s_magic == BDEVFS_MAGIC;
+	if (filesystem->s_magic == BDEVFS_MAGIC)
+		return !config.watch_count || device_followed((__u64)BPF_CORE_READ(inode, i_mapping));
+	/* It does not say here which disks it is on. */
+	return filesystem->s_magic == BTRFS_MAGIC;
 }
 
 /* For the journals, whose tracepoints give only a dev_t. */

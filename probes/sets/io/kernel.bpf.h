@@ -136,6 +136,12 @@ struct inode___io {
 	} i_dentry;
 };
 
+/* Where a block device's page cache has its inode. */
+struct bdev_inode {
+	struct block_device bdev;
+	struct inode vfs_inode;
+};
+
 struct dentry___io {
 	struct hlist_node d_alias;
 	union {
