@@ -1,6 +1,6 @@
 """A cross build for arm64, in an arm64 guest."""
 
-from harness import builds, debs, guest
+from harness import builds, debs, guest, mysql
 from harness.util import ROOT
 
 
@@ -9,4 +9,5 @@ def test_a_cross_build_passes_each_sets_checks():
     build = builds.build("arm64", *toolchain, "-DSONDE_TESTS=ON")
     # The guest has no network, and the checks' prepare() fetches for this machine's architecture.
     debs.unpack("trixie", "nginx", architecture="arm64")
+    mysql.other_libssl("arm64")
     builds.assert_sets_pass(guest.ARM64, SONDE_BUILD=build, SONDE=build / "sonde")

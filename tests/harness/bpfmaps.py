@@ -48,7 +48,8 @@ def filled(sonde, name, release=True, whole=False):
 
     def fill():
         argv = ["bpftool", "batch", "file", "-"]
-        return subprocess.run(argv, input=lines, text=True, capture_output=True, check=not whole).returncode == 0
+        done = subprocess.run(argv, input=lines, text=True, capture_output=True, check=not whole)
+        return done.returncode == 0
 
     wait_until(fill, f"all of {name} to be free")
     yield
