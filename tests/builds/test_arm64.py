@@ -1,6 +1,6 @@
 """A cross build for arm64, in an arm64 guest."""
 
-from harness import builds, debs, guest, mysql
+from harness import builds, debs, guest
 from harness.util import ROOT
 
 
@@ -9,5 +9,6 @@ def test_a_cross_build_passes_each_sets_checks():
     build = builds.build("arm64", *toolchain, "-DSONDE_TESTS=ON")
     # The guest has no network, and the checks' prepare() fetches for this machine's architecture.
     debs.unpack("trixie", "nginx", architecture="arm64")
-    mysql.other_libssl("arm64")
-    builds.assert_sets_pass(guest.ARM64, SONDE_BUILD=build, SONDE=build / "sonde")
+    # That check swaps two builds of OpenSSL 3.0, and there is only one for arm64.
+    selection = ["-k", "not overwritten_in_place"]
+    builds.assert_sets_pass(guest.ARM64, *selection, SONDE_BUILD=build, SONDE=build / "sonde")

@@ -20,12 +20,12 @@ def build(name, *options, env=None):
     return directory
 
 
-def assert_sets_pass(kernel, **environment):
+def assert_sets_pass(kernel, *arguments, **environment):
     """Runs each set's checks in a guest. SONDE, or SONDE_BUILD for the workloads too, names the build."""
     for check in SET_CHECKS:
         if prepare := runpy.run_path(str(check)).get("prepare"):
             prepare()
-    argv = guest.pytest_command("--durations=5", *SET_CHECKS)
+    argv = guest.pytest_command("--durations=5", *arguments, *SET_CHECKS)
     outcome = guest.run(kernel, argv, timeout=GUEST_TIMEOUT, environment=environment)
     print(outcome)
     assert (outcome.status, outcome.kernel_faults) == (0, [])

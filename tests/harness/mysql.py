@@ -335,14 +335,14 @@ def _has_moved_on(sonde, old_links):
     return kernel.held(sonde.pid, "link").keys() - old_links and targets == {"attached": 1, "failed": 0}
 
 
-def other_libssl(architecture=debs.NATIVE):
+def other_libssl():
     """An OpenSSL 3.0 from conda-forge, which works with the system's libcrypto."""
 
     def install(directory):
         directory.rmdir()
-        conda.create(directory, "openssl=3.0", architecture=architecture)
+        conda.create(directory, "openssl=3.0")
 
-    return debs.cached(f"openssl-3.0-{architecture}", install) / "lib/libssl.so.3"
+    return debs.cached("openssl-3.0", install) / "lib/libssl.so.3"
 
 
 def expect(sonde, name, total, **labels):
