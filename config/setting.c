@@ -307,6 +307,14 @@ void setting_format(const struct setting *setting, const void *base, struct buff
 	}
 }
 
+bool pair_list_has(const struct pair_list *pairs, const struct pair *wanted)
+{
+	for (size_t i = 0; i < pairs->count; i++)
+		if (strcmp(pairs->items[i].name, wanted->name) == 0)
+			return strcmp(pairs->items[i].value, wanted->value) == 0;
+	return false;
+}
+
 static bool pairs_equal(const struct pair_list *a, const struct pair_list *b)
 {
 	for (size_t i = 0; i < a->count && i < b->count; i++)

@@ -76,6 +76,9 @@ void setting_format(const struct setting *setting, const void *base, struct buff
 /* Whether the structs at `a` and `b` have the same value for it. */
 bool setting_equal(const struct setting *setting, const void *a, const void *b);
 
+/* Whether it has that name, with that value. */
+bool pair_list_has(const struct pair_list *pairs, const struct pair *wanted);
+
 bool string_list_equal(const struct string_list *a, const struct string_list *b);
 /* `list` stays as it is if memory runs out. */
 int string_list_append(struct string_list *list, const char *text);

@@ -380,6 +380,11 @@ static int load_settings(struct parser *parser)
 		return arguments_fault("--histogram draws a picture, so it cannot go with --json");
 	for (size_t i = 0; status == CARRY_ON && i < parser->given_count; i++)
 		status = apply_set_option(parser, parser->given[i].name, parser->given[i].value);
+	/* The daemon may have kept its records under other settings. */
+	for (size_t i = 0; status == CARRY_ON && !parser->reader && i < probe_set_count; i++)
+		if (probe_sets[i]->check_options &&
+		    probe_sets[i]->check_options(settings->probes.sets[i]->own, &error) < 0)
+			return arguments_fault("%s", buffer_string(&error));
 	return status;
 }
 

@@ -85,6 +85,7 @@ void record_put_json_value(struct buffer *out, const struct field *field, const 
 struct time_part {
 	const char *name;
 	uint64_t ns;
+	bool even_if_zero;
 };
 
 /* A line for each part that took any time: its name, time, share of the sum, and its stretch of one bar. */

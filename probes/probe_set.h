@@ -98,6 +98,8 @@ struct probe_set {
 	/* The rest is optional. */
 	/* For `sonde check`: fails, with the cause, if `load` would refuse the settings here. */
 	int (*check)(const void *settings, struct buffer *cause);
+	/* For `sonde trace`: fails, with the cause, if its options do not go with the settings. */
+	int (*check_options)(const void *settings, struct buffer *cause);
 	/* Sets up metrics and queues the first jobs. It is ready when those, and any they queue, are done. */
 	int (*start)(struct probe *probe);
 	/* After `start`, even one that failed, once the set's last job is done. Its services still run. */

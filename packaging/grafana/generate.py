@@ -19,6 +19,10 @@ GRID_WIDTH = 24
 OPENS = "sonde_file_opens_total"
 REQUESTS = "sonde_nginx_requests_total"
 REQUEST_TIME = "sonde_nginx_request_duration_seconds"
+TRIES = "sonde_nginx_upstream_tries_total"
+TRY_TIME = "sonde_nginx_upstream_duration_seconds"
+ROUTE_REQUESTS = "sonde_nginx_route_requests_total"
+ROUTE_TIME = "sonde_nginx_route_duration_seconds"
 IO_BYTES = "sonde_block_io_bytes_total"
 IO_OPERATIONS = "sonde_block_io_operations_total"
 IO_TIME = "sonde_block_io_duration_seconds"
@@ -234,6 +238,67 @@ def nginx_row() -> list[Panel]:
             "p99 of the ten slowest.",
             "s",
             {legend: top(quantile(0.99, REQUEST_TIME, by=place))},
+        ),
+        *route_panels(),
+    ]
+
+
+def route_panels() -> list[Panel]:
+    route = "server, route"
+    legend = "{{server}} {{route}}"
+    needs = "Empty without [nginx.routes] or auto_routes."
+    return [
+        graph("Busiest routes", needs, "reqps", {legend: top(rate(ROUTE_REQUESTS, by=route))}),
+        graph(
+            "5xx share by route",
+            needs,
+            "percentunit",
+            {legend: top(share(ROUTE_REQUESTS, 'status_class="5xx"', by=route))},
+        ),
+        graph(
+            "Slowest routes",
+            f"p99 of the ten slowest. {needs}",
+            "s",
+            {legend: top(quantile(0.99, ROUTE_TIME, by=route))},
+        ),
+    ]
+
+
+def upstreams_row() -> list[Panel]:
+    peer = "upstream, peer"
+    legend = "{{upstream}} {{peer}}"
+    from_cache = 'cache=~"HIT|STALE|UPDATING|REVALIDATED"'
+    return [
+        graph("Tries by peer", "The ten busiest.", "ops", {legend: top(rate(TRIES, by=peer))}),
+        graph(
+            "Failed tries by peer",
+            "Share with a 5xx, a refusal or a time-out, though a retry may have hidden it from the client.",
+            "percentunit",
+            {legend: top(share(TRIES, 'status=~"5.."', by=peer))},
+        ),
+        graph(
+            "Slowest peers",
+            "p90 of the time until the response's header.",
+            "s",
+            {legend: top(quantile(0.9, TRY_TIME, 'phase="header"', by=peer))},
+        ),
+        graph(
+            "Retries",
+            "Tries that another one followed, by the peer that was given up on.",
+            "ops",
+            {legend + " {{status}}": top(rate(TRIES, 'retried="yes"', by=f"{peer}, status"))},
+        ),
+        graph(
+            "Cache hit ratio",
+            "Share of requests to the cache whose body came from it, fresh or not.",
+            "percentunit",
+            {"{{server}}": top(share("sonde_nginx_cache_requests_total", from_cache, by="server"))},
+        ),
+        graph(
+            "Bandwidth",
+            "To and from clients, for requests that have ended.",
+            "Bps",
+            {"{{server}} {{direction}}": top(rate("sonde_nginx_bytes_total", by="server, direction"))},
         ),
     ]
 
@@ -452,6 +517,7 @@ def dashboard() -> Json:
         "Overview": overview_row(),
         "File opens": opens_row(),
         "nginx": nginx_row(),
+        "nginx upstreams and cache": upstreams_row(),
         "Block I/O": io_row(),
         "MySQL": mysql_row(),
         "Containers": containers_row(),

@@ -32,6 +32,26 @@ groups:
             or increase(sonde_nginx_requests_total[5m])
           )
 
+      - record: peer_status:sonde_nginx_upstream_tries:increase5m
+        expr: |
+          sum by (job, instance, upstream, peer, status) (
+            (
+              (sonde_nginx_upstream_tries_total unless sonde_nginx_upstream_tries_total offset 5m)
+              and on (job, instance) instance:sonde_births_known
+            )
+            or increase(sonde_nginx_upstream_tries_total[5m])
+          )
+
+      # Of peers that are known to share a group, and have had enough tries to be compared.
+      - record: peer:sonde_nginx_upstream_header_seconds:p90
+        expr: |
+          (
+            histogram_quantile(0.9, sum by (job, instance, upstream, peer) (rate(sonde_nginx_upstream_duration_seconds{phase="header"}[5m])))
+            or
+            histogram_quantile(0.9, sum by (job, instance, upstream, peer, le) (rate(sonde_nginx_upstream_duration_seconds_bucket{phase="header"}[5m])))
+          ) >= 0
+          and sum without (status) (peer_status:sonde_nginx_upstream_tries:increase5m{upstream!~"unknown|__overflow__", status=~"[1-4].."}) >= 20
+
       - record: side_result:sonde_mysql_commands:increase5m
         expr: |
           sum by (job, instance, side, result) (
@@ -126,6 +146,32 @@ groups:
           severity: warning
         annotations:
           summary: "The p99 of {{ $labels.server }} {{ $labels.location }} on {{ $labels.instance }} is over 2.5 s."
+
+      # nginx rests a peer that has failed, so a dead one gets few tries.
+      - alert: NginxUpstreamPeerFails
+        expr: |
+          (sum without (status) (peer_status:sonde_nginx_upstream_tries:increase5m{status=~"5.."}) >= 5)
+            / sum without (status) (peer_status:sonde_nginx_upstream_tries:increase5m)
+            > 0.25
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of tries at {{ $labels.peer }} in {{ $labels.upstream }} fail on {{ $labels.instance }}."
+
+      # The second half is three times the mean of the other peers.
+      - alert: NginxUpstreamPeerSlow
+        expr: |
+          (peer:sonde_nginx_upstream_header_seconds:p90 > 0.1)
+            > 3 * (
+              (sum without (peer) (peer:sonde_nginx_upstream_header_seconds:p90) - ignoring (peer) group_right () peer:sonde_nginx_upstream_header_seconds:p90)
+                / ignoring (peer) group_left () (count without (peer) (peer:sonde_nginx_upstream_header_seconds:p90) - 1 > 0)
+            )
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.peer }} is over three times as slow as the rest of {{ $labels.upstream }} on {{ $labels.instance }}."
 
       - alert: BlockDeviceErrors
         expr: device_op_error:sonde_block_io_errors:increase5m > 0

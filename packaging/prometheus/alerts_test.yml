@@ -119,6 +119,44 @@ tests:
           - exp_labels: {severity: warning, instance: a, device: sda}
             exp_annotations: {summary: The p99 of sda on a is over 0.5 s.}
 
+  - name: of three peers the dead one and the slow one fire
+    interval: 1m
+    input_series:
+      - {series: 'sonde_nginx_upstream_tries_total{instance="a",upstream="app",peer="good",status="200"}', values: 0+600x20}
+      - {series: 'sonde_nginx_upstream_tries_total{instance="a",upstream="app",peer="good",status="502"}', values: 0+2x20}
+      - {series: 'sonde_nginx_upstream_duration_seconds_bucket{instance="a",upstream="app",peer="good",phase="header",le="0.05"}', values: 0+600x20}
+      - {series: 'sonde_nginx_upstream_duration_seconds_bucket{instance="a",upstream="app",peer="good",phase="header",le="+Inf"}', values: 0+600x20}
+      - {series: 'sonde_nginx_upstream_tries_total{instance="a",upstream="app",peer="slow",status="200"}', values: 0+600x20}
+      - {series: 'sonde_nginx_upstream_duration_seconds_bucket{instance="a",upstream="app",peer="slow",phase="header",le="1.0"}', values: 0+600x20}
+      - {series: 'sonde_nginx_upstream_duration_seconds_bucket{instance="a",upstream="app",peer="slow",phase="header",le="+Inf"}', values: 0+600x20}
+      - {series: 'sonde_nginx_upstream_tries_total{instance="a",upstream="app",peer="dead",status="502"}', values: 0+6x20}
+      # Too few tries to judge.
+      - {series: 'sonde_nginx_upstream_tries_total{instance="a",upstream="app",peer="spare",status="200"}', values: 0+1x20}
+      - {series: 'sonde_nginx_upstream_duration_seconds_bucket{instance="a",upstream="app",peer="spare",phase="header",le="5.0"}', values: 0+1x20}
+      - {series: 'sonde_nginx_upstream_duration_seconds_bucket{instance="a",upstream="app",peer="spare",phase="header",le="+Inf"}', values: 0+1x20}
+      # Slow, with nothing to compare it to.
+      - {series: 'sonde_nginx_upstream_tries_total{instance="a",upstream="reports",peer="alone",status="200"}', values: 0+60x20}
+      - {series: 'sonde_nginx_upstream_duration_seconds_bucket{instance="a",upstream="reports",peer="alone",phase="header",le="5.0"}', values: 0+60x20}
+      - {series: 'sonde_nginx_upstream_duration_seconds_bucket{instance="a",upstream="reports",peer="alone",phase="header",le="+Inf"}', values: 0+60x20}
+      # Not one group.
+      - {series: 'sonde_nginx_upstream_tries_total{instance="a",upstream="unknown",peer="one",status="200"}', values: 0+60x20}
+      - {series: 'sonde_nginx_upstream_duration_seconds_bucket{instance="a",upstream="unknown",peer="one",phase="header",le="0.05"}', values: 0+60x20}
+      - {series: 'sonde_nginx_upstream_duration_seconds_bucket{instance="a",upstream="unknown",peer="one",phase="header",le="+Inf"}', values: 0+60x20}
+      - {series: 'sonde_nginx_upstream_tries_total{instance="a",upstream="unknown",peer="another",status="200"}', values: 0+60x20}
+      - {series: 'sonde_nginx_upstream_duration_seconds_bucket{instance="a",upstream="unknown",peer="another",phase="header",le="5.0"}', values: 0+60x20}
+      - {series: 'sonde_nginx_upstream_duration_seconds_bucket{instance="a",upstream="unknown",peer="another",phase="header",le="+Inf"}', values: 0+60x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: NginxUpstreamPeerFails
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, upstream: app, peer: dead}
+            exp_annotations: {summary: 100% of tries at dead in app fail on a.}
+      - eval_time: 15m
+        alertname: NginxUpstreamPeerSlow
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, upstream: app, peer: slow}
+            exp_annotations: {summary: slow is over three times as slow as the rest of app on a.}
+
   - name: sonde's own health
     interval: 1m
     input_series:

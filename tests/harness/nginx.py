@@ -10,9 +10,11 @@ import contextlib
 import functools
 import http.server
 import os
+import re
 import shutil
 import signal
 import socket
+import struct
 import subprocess
 import tempfile
 import threading
@@ -153,6 +155,29 @@ def install(version, directory, name="nginx"):
     shutil.copy(source, f"{target}.new")
     os.rename(f"{target}.new", target)
     return target
+
+
+# With these hidden, sonde finds none of the fields that it can do without.
+OPTIONAL_VARIABLES = (
+    "upstream_http_",
+    "bytes_sent",
+    "request_length",
+    "remote_addr",
+    "server_protocol",
+    "http_host",
+)
+
+
+def hide_variables(binary, *names):
+    """Takes the last letter off their names in nginx's tables."""
+    data = binary.read_bytes()
+    for name in names:
+        before = data
+        for text in re.finditer(f"{name}\0".encode(), before):
+            data = data.replace(*(struct.pack("<QQ", len(name) - n, text.start()) for n in (0, 1)))
+        assert data != before, f"no table has {name}"
+    binary.write_bytes(data)
+    return binary
 
 
 def image(version, directory):

@@ -24,6 +24,15 @@ MEANINGS = {
     "error_status": "REQUEST(err_status)",
     "server_name": "offsetof(ngx_http_core_srv_conf_t, server_name)",
     "size": "REQUEST(err_status) + 8",
+    "request_length": "REQUEST(request_length)",
+    "protocol": "REQUEST(http_protocol)",
+    "headers": "REQUEST(headers_in.headers)",
+    "sent": "CONNECTION(sent)",
+    "client": "CONNECTION(addr_text)",
+    "upstream": "REQUEST(upstream)",
+    "tries": "REQUEST(upstream_states)",
+    "group": "offsetof(ngx_http_upstream_t, upstream)",
+    "cache_status": "cache_status()",
 }
 # What the probes take to be the same in every build.
 ASSUMED = (
@@ -34,6 +43,12 @@ ASSUMED = (
     "REQUEST(main) == REQUEST(unparsed_uri) + 56 || REQUEST(main) == REQUEST(unparsed_uri) + 72",
     "CONNECTION(listening) == 64 && CONNECTION(sent) == 72",
     "offsetof(ngx_http_core_loc_conf_t, name) == 0",
+    "TRY(status) == 0 && TRY(response_time) == 8 && TRY(connect_time) == 16 && TRY(header_time) == 24",
+    "TRY(peer) == 64 && sizeof(ngx_http_upstream_state_t) == 72",
+    "GROUP(flags) == 40 && GROUP(host) == 48 && GROUP(port) == 80 && GROUP(no_port) == 88",
+    "NGX_HTTP_UPSTREAM_CREATE == 1",
+    "offsetof(ngx_list_t, part) == 8 && offsetof(ngx_list_t, size) == 32",
+    "offsetof(ngx_table_elt_t, value) == 24 && offsetof(ngx_table_elt_t, lowcase_key) == 40",
 )
 PROGRAM = """
 #include <ngx_config.h>
@@ -41,6 +56,16 @@ PROGRAM = """
 #include <ngx_http.h>
 #define REQUEST(member) offsetof(ngx_http_request_t, member)
 #define CONNECTION(member) offsetof(ngx_connection_t, member)
+#define TRY(member) offsetof(ngx_http_upstream_state_t, member)
+#define GROUP(member) offsetof(ngx_http_upstream_srv_conf_t, member)
+size_t cache_status(void) {
+#if (NGX_HTTP_CACHE)
+    static ngx_http_upstream_t upstream = { .cache_status = 7 };
+    return (char *)memchr(&upstream, 0x70, sizeof(upstream)) - (char *)&upstream;
+#else
+    return 0;
+#endif
+}
 int main(void) { %s }
 """
 

@@ -24,6 +24,8 @@ VARIABLES = {"$host": ".+", "$side": "server", "$__rate_interval": "1m", "$__ran
 EXPECTED_ROWS = {
     "Refused opens": ["nginx [0-9a-f]{12} EACCES"],
     "Slowest locations": ["/download shop.example"],
+    "Busiest routes": ["/api/items/{number} shop.example"],
+    "Retries": ["127.0.0.1:82 502 api"],
     "Top origins": ["dd write backup.service", "mariadbd read mariadb.service"],
     "Statements by disk bytes": [r"note LIKE \?"],
     "Statements by total time": [r"SELECT \* FROM orders WHERE id = \?"],

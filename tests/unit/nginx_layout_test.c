@@ -110,7 +110,9 @@ static int make_stock(void **state)
 	add(m, "status", (uint64_t[]){ 0, ADDRESS(strings), 0, 2 });
 	add(m, "status", (uint64_t[]){ 0, ADDRESS(getter), 0, 2 });
 	add(m, "connection_pool_size", (uint64_t[]){ 0x06000002, ADDRESS(getter), 8, 80 });
-	m->getter[1] = m->header.e_machine == EM_X86_64 ? 1104 : 0xf9422801; /* a load from offset 1104 */
+	/* A load from offset 1104. */
+	m->getter[0] = m->header.e_machine == EM_X86_64 ? 0x878b4890 : 0;
+	m->getter[1] = m->header.e_machine == EM_X86_64 ? 1104 : 0xf9422801;
 	return 0;
 }
 

@@ -95,8 +95,8 @@ static void matches_status_patterns(_unused_ void **state)
 {
 	_cleanup_buffer_ struct buffer why = { 0 };
 
-	assert_true(nginx_status_matches("5xx", "502") && nginx_status_matches("40X", "404"));
-	assert_false(nginx_status_matches("5xx", "405") || nginx_status_matches("xxx", NULL));
+	assert_true(nginx_status_matches("5xx", 502) && nginx_status_matches("40X", 404));
+	assert_false(nginx_status_matches("5xx", 405) || nginx_status_matches("xxx", NGINX_STATUS_UNKNOWN));
 	assert_true(nginx_status_pattern_check("404", &why));
 	assert_false(nginx_status_pattern_check("5x", &why) || nginx_status_pattern_check("5xxx", &why) ||
 		     nginx_status_pattern_check("bad", &why));

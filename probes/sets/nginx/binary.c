@@ -3,6 +3,7 @@
 #include <errno.h>
 
 #include "base/clock.h"
+#include "probes/sets/nginx/layout.h"
 #include "probes/sets/nginx/requests.skel.h"
 #include "probes/sets/nginx/settings.h"
 
@@ -85,6 +86,7 @@ static int load(struct nginx_binary *binary, struct nginx_probes *probes, struct
 		return -ENOMEM; /* opening an object only parses it */
 	bpf->rodata->layout = binary->findings.layout;
 	bpf->rodata->end_address = binary->findings.sites[NGINX_HOOK_END].address;
+	bpf->rodata->has_routes = nginx_has_routes(probe->settings);
 	bpf_program__set_autoload(bpf->progs.nginx_special, binary->used[NGINX_HOOK_SPECIAL]);
 	bpf_program__set_autoload(bpf->progs.nginx_start, binary->used[NGINX_HOOK_START]);
 	set_wall_offset(bpf);
@@ -165,6 +167,8 @@ static void describe(struct nginx_binary *binary, const struct nginx_settings *s
 	else if (!binary->findings.found[NGINX_HOOK_SPECIAL])
 		buffer_printf(out, "; %s is missing, so an error_page will change the location",
 			      nginx_hook_functions[NGINX_HOOK_SPECIAL]);
+	if (!binary->findings.layout_problem)
+		nginx_layout_put_missing(&binary->findings.layout, out);
 	if (!binary->findings.found[NGINX_HOOK_START] && settings->resolution == NGINX_MICROSECOND)
 		buffer_printf(out, "; microseconds need %s, which is missing",
 			      nginx_hook_functions[NGINX_HOOK_START]);
@@ -298,6 +302,10 @@ void nginx_binary_refresh(struct nginx_binary *binary, struct probe *probe)
 		add_warning(
 			binary, &binary->warned_of_layout,
 			"its requests are not laid out as its tables say, so their labels read \"unknown\"");
+	if (bpf && bpf->bss->upstreams_contradicted)
+		add_warning(
+			binary, &binary->warned_of_upstreams,
+			"its upstreams are not laid out as in nginx, so their names or tries are left out");
 	if (binary->published || binary->state == NGINX_BINARY_FOREIGN)
 		return;
 

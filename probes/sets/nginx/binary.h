@@ -34,7 +34,7 @@ struct nginx_binary {
 	bool degraded;
 	bool transient; /* the failure may pass */
 
-	bool published, warned_of_ends, warned_of_layout, warned_of_move;
+	bool published, warned_of_ends, warned_of_layout, warned_of_upstreams, warned_of_move;
 };
 
 /* What the programs of every binary are loaded with. */

@@ -1,188 +1,55 @@
 /*
- * The request's layout changes with the version and the build options. But nginx's tables of variables,
- * headers and directives hold offsetof() values beside their names, and stripping leaves them in. The
- * fields we need are either in those tables, or a fixed distance from one that is.
+ * The request's layout changes with the version and the build options. The fields that we need are in nginx's
+ * own tables, or a fixed distance from one that is, or in the code behind a variable.
  */
 #include "probes/sets/nginx/layout.h"
 
-#include <elf.h>
 #include <stdlib.h>
-#include <string.h>
 
-/* No offset into a request or a configuration comes near this. */
-#define OFFSET_MAX 8192
-/* A real binary has a few hundred words that look like the start of a wanted name. */
-#define NAME_READS_MAX 100000
-#define GETTER_BYTES 128
-#define SERVER_SCOPE 8 /* NGX_HTTP_SRV_CONF_OFFSET */
+#include "probes/sets/nginx/tables.h"
 
 enum {
 	WORD = 8,
-	STRING = 16 /* ngx_str_t */
+	STRING = 16, /* ngx_str_t */
+	LIST = 56,   /* ngx_list_t */
+	/* r->upstream is here, unless r->cache is. */
+	UPSTREAM_WITH_NO_CACHE = 64,
+	CONNECTION_SENT = 72,
+	CONNECTION_ADDRESS_TEXT = 120,
 };
 
-/* Every table entry starts with an ngx_str_t; these are the positions of other words in it. */
-enum {
-	VARIABLE_SETTER = 2,
-	VARIABLE_GETTER,
-	VARIABLE_DATA
+const char *const nginx_cache_statuses[] = {
+	"MISS", "BYPASS", "EXPIRED", "STALE", "UPDATING", "REVALIDATED", "HIT", NULL,
 };
-enum {
-	DIRECTIVE_TYPE = 2,
-	DIRECTIVE_SETTER,
-	DIRECTIVE_SCOPE,
-	DIRECTIVE_OFFSET
-};
-enum {
-	HEADER_OFFSET = 2,
-	HEADER_WORDS = 3
-};
-enum {
-	ENTRY_WORDS_MAX = 6
-};
-
-struct tables {
-	struct elf_file *file;
-	struct elf_data data;
-	unsigned name_reads;
-};
-
-static bool has_name(struct tables *t, const uint64_t *entry, const char *name)
-{
-	size_t length = strlen(name);
-	char text[32];
-
-	return entry[0] == length && entry[1] > OFFSET_MAX && t->name_reads++ < NAME_READS_MAX &&
-	       elf_file_read(t->file, entry[1], text, length + 1) == 0 && memcmp(text, name, length + 1) == 0;
-}
-
-static bool is_code(struct tables *t, uint64_t address)
-{
-	uint64_t unused;
-
-	return address != 0 && elf_file_code_offset(t->file, address, &unused) == 0;
-}
-
-static bool is_offset(uint64_t word)
-{
-	return word < OFFSET_MAX && word % WORD == 0;
-}
-
-/* A name such as limit_rate is in several tables. Only a variable has code, or nothing, after its name. */
-static bool is_variable(struct tables *t, const uint64_t *entry)
-{
-	return is_offset(entry[VARIABLE_DATA]) && is_code(t, entry[VARIABLE_GETTER]) &&
-	       (entry[VARIABLE_SETTER] == 0 || is_code(t, entry[VARIABLE_SETTER]));
-}
-
-static bool is_server_directive(struct tables *t, const uint64_t *entry)
-{
-	return entry[DIRECTIVE_TYPE] != 0 && entry[DIRECTIVE_SCOPE] == SERVER_SCOPE &&
-	       is_offset(entry[DIRECTIVE_OFFSET]) && is_code(t, entry[DIRECTIVE_SETTER]);
-}
-
-/* The first entry of that name and kind that comes after `after`, which may be NULL. */
-static const uint64_t *find_entry(struct tables *t, const char *name,
-				  bool (*is_of_kind)(struct tables *, const uint64_t *),
-				  const uint64_t *after)
-{
-	for (size_t i = after ? after - t->data.words + 1 : 0; i + ENTRY_WORDS_MAX <= t->data.count; i++) {
-		const uint64_t *entry = &t->data.words[i];
-
-		if (has_name(t, entry, name) && is_of_kind(t, entry))
-			return entry;
-	}
-	return NULL;
-}
-
-static const uint64_t *find_variable(struct tables *t, const char *name)
-{
-	return find_entry(t, name, is_variable, NULL);
-}
-
-/* This and header_offset() give 0 for "not found"; no field that we ask about comes first. */
-static uint32_t variable_offset(struct tables *t, const char *name)
-{
-	const uint64_t *entry = find_variable(t, name);
-
-	return entry ? entry[VARIABLE_DATA] : 0;
-}
-
-static uint32_t header_offset(struct tables *t, const char *name)
-{
-	struct elf_symbol table;
-
-	if (elf_file_symbol(t->file, "ngx_http_headers_out", &table) < 0 || table.address < t->data.address)
-		return 0;
-	for (uint64_t i = (table.address - t->data.address) / WORD; i + HEADER_WORDS <= t->data.count;
-	     i += HEADER_WORDS) {
-		const uint64_t *entry = &t->data.words[i];
-
-		if (entry[0] == 0)
-			break;
-		if (entry[HEADER_OFFSET] < OFFSET_MAX && has_name(t, entry, name))
-			return entry[HEADER_OFFSET];
-	}
-	return 0;
-}
-
-/* Whether the code behind a variable loads the word at this offset from some pointer. */
-static bool getter_reads(struct tables *t, const uint64_t *variable, uint32_t offset)
-{
-	bool x86 = elf_file_machine(t->file) == EM_X86_64;
-	uint8_t code[GETTER_BYTES];
-
-	if (elf_file_read(t->file, variable[VARIABLE_GETTER], code, sizeof(code)) < 0)
-		return false;
-	for (size_t i = 0; i + sizeof(uint32_t) <= sizeof(code); i += x86 ? 1 : 4) {
-		uint32_t word;
-
-		/* A 32-bit displacement on x86-64; LDR Xt, [Xn, #offset] on arm64. */
-		memcpy(&word, code + i, sizeof(word));
-		if (x86 ? word == offset : (word & ~0x3ffU) == (0xf9400000U | offset / WORD << 10))
-			return true;
-	}
-	return false;
-}
-
-/* The stream module, if it is built in, has a $status too. */
-static bool status_getter_reads(struct tables *t, uint32_t offset)
-{
-	const uint64_t *variable = NULL;
-
-	while ((variable = find_entry(t, "status", is_variable, variable)))
-		if (getter_reads(t, variable, offset))
-			return true;
-	return false;
-}
 
 /* start_sec, start_msec, method, http_version, request_line, uri, args, exten, unparsed_uri, method_name */
-static const char *derive_request_line(struct tables *t, struct nginx_layout *layout)
+static const char *derive_request_line(struct nginx_tables *t, struct nginx_layout *layout)
 {
-	uint32_t uri = variable_offset(t, "uri");
+	uint32_t uri = nginx_variable_offset(t, "uri");
 
-	layout->client_uri = variable_offset(t, "request_uri");
+	layout->client_uri = nginx_variable_offset(t, "request_uri");
 	if (uri == 0 || layout->client_uri == 0)
 		return "its table of variables has no $uri or $request_uri";
 	if (uri < 256 || uri + 5 * STRING > NGINX_REQUEST_WORDS * WORD ||
-	    layout->client_uri != uri + 3 * STRING || variable_offset(t, "args") != uri + STRING)
+	    layout->client_uri != uri + 3 * STRING || nginx_variable_offset(t, "args") != uri + STRING)
 		return "$uri, $args and $request_uri are not laid out as in nginx";
 
 	/* Tengine adds raw_uri before uri and start_usec after start_msec, each with a variable to match. */
 	layout->request_line = uri - STRING;
-	if (variable_offset(t, "raw_uri") == layout->request_line)
+	if (nginx_variable_offset(t, "raw_uri") == layout->request_line)
 		layout->request_line -= STRING;
 	layout->method = layout->request_line - 2 * WORD;
-	layout->start = layout->method - (find_variable(t, "request_time_usec") ? 3 : 2) * WORD;
+	layout->start = layout->method - (nginx_has_variable(t, "request_time_usec") ? 3 : 2) * WORD;
 	layout->size = layout->client_uri + 2 * STRING;
 	return NULL;
 }
 
 /* headers_out: ..., status, status_line, server, ..., cache_control */
-static const char *derive_status(struct tables *t, struct nginx_layout *layout)
+static const char *derive_status(struct nginx_tables *t, struct nginx_layout *layout)
 {
-	uint32_t in_request = variable_offset(t, "sent_http_cache_control");
-	uint32_t in_headers = header_offset(t, "Cache-Control"), server = header_offset(t, "Server");
+	uint32_t in_request = nginx_variable_offset(t, "sent_http_cache_control");
+	uint32_t in_headers = nginx_response_header_offset(t, "Cache-Control"),
+		 server = nginx_response_header_offset(t, "Server");
 
 	if (in_request == 0)
 		return "its table of variables has no $sent_http_cache_control";
@@ -192,34 +59,133 @@ static const char *derive_status(struct tables *t, struct nginx_layout *layout)
 	    in_request >= layout->start)
 		return "its response headers are not laid out as in nginx";
 	layout->status = in_request - in_headers + server - STRING - WORD;
-
-	/* limit_rate, limit_rate_after, header_size, request_length, err_status */
-	uint32_t guess = variable_offset(t, "limit_rate") + 4 * WORD;
-	if (guess >= layout->size && guess < NGINX_REQUEST_WORDS * WORD && status_getter_reads(t, guess)) {
-		layout->error_status = guess;
-		layout->size = guess + WORD;
-	}
 	return NULL;
 }
 
 /* A server's name is just before connection_pool_size, unless a fork has put more between them. */
-static const char *derive_server_name(struct tables *t, struct nginx_layout *layout)
+static const char *derive_server_name(struct nginx_tables *t, struct nginx_layout *layout)
 {
 	enum {
 		BEFORE_1_15 = 48,
 		SINCE_1_15 = 64
 	};
-	const uint64_t *next = find_entry(t, "connection_pool_size", is_server_directive, NULL);
+	uint32_t next = nginx_server_directive_offset(t, "connection_pool_size");
 
-	if (!next || next[DIRECTIVE_OFFSET] < BEFORE_1_15 + STRING)
+	if (next < BEFORE_1_15 + STRING)
 		return "its server configuration is not laid out as in nginx";
-	layout->server_name = next[DIRECTIVE_OFFSET] < SINCE_1_15 + STRING ? BEFORE_1_15 : SINCE_1_15;
+	layout->server_name = next < SINCE_1_15 + STRING ? BEFORE_1_15 : SINCE_1_15;
 	return NULL;
+}
+
+/* ---- What sonde can do without ---- */
+
+/* `offset` if the code behind the variable agrees, or 0. */
+static uint32_t confirmed(struct nginx_tables *t, const char *variable, uint32_t offset)
+{
+	return nginx_variable_loads(t, variable, offset) ? offset : 0;
+}
+
+/* limit_rate, limit_rate_after, header_size, request_length, err_status */
+static void derive_tail(struct nginx_tables *t, struct nginx_layout *layout)
+{
+	uint32_t limit_rate = nginx_variable_offset(t, "limit_rate");
+
+	if (limit_rate < layout->size || limit_rate + 5 * WORD > NGINX_REQUEST_WORDS * WORD)
+		return;
+	layout->request_length = confirmed(t, "request_length", limit_rate + 3 * WORD);
+	layout->error_status = confirmed(t, "status", limit_rate + 4 * WORD);
+	if (layout->request_length || layout->error_status)
+		layout->size = limit_rate + 5 * WORD;
+}
+
+static void derive_client(struct nginx_tables *t, struct nginx_layout *layout)
+{
+	/* unparsed_uri, method_name, http_protocol */
+	uint32_t protocol = layout->client_uri + 2 * STRING;
+
+	if (nginx_variable_offset(t, "server_protocol") == protocol &&
+	    protocol + STRING <= NGINX_REQUEST_WORDS * WORD) {
+		layout->protocol = protocol;
+		layout->size = MAX(layout->size, protocol + STRING);
+	}
+	layout->sent = confirmed(t, "bytes_sent", CONNECTION_SENT);
+	if (nginx_variable_loads(t, "remote_addr", CONNECTION_ADDRESS_TEXT + WORD))
+		layout->client = confirmed(t, "remote_addr", CONNECTION_ADDRESS_TEXT);
+}
+
+/* headers_in starts with the list of them all. A header with a variable is in a table too, by its place. */
+static void derive_request_headers(struct nginx_tables *t, struct nginx_layout *layout)
+{
+	uint32_t host = nginx_request_header_offset(t, "Host");
+	uint32_t agent = nginx_request_header_offset(t, "User-Agent");
+	uint32_t headers = nginx_variable_offset(t, "http_host") - host;
+
+	if (host >= LIST && agent > host && headers < layout->status && headers % WORD == 0 &&
+	    nginx_variable_offset(t, "http_user_agent") == headers + agent)
+		layout->headers = headers;
+}
+
+/* In the upstream: conf, upstream, caches if there is a cache, headers_in.headers, headers_in.trailers */
+static void derive_group(struct nginx_tables *t, struct nginx_layout *layout)
+{
+	struct nginx_getter headers = nginx_variable_getter(t, "upstream_http_");
+	struct nginx_getter trailers = nginx_variable_getter(t, "upstream_trailer_");
+	uint32_t first_part = nginx_getter_addend(&headers); /* which is a word into its list */
+
+	if (first_part && nginx_getter_addend(&trailers) == first_part + LIST)
+		layout->group = first_part - (layout->upstream > UPSTREAM_WITH_NO_CACHE ? 3 : 2) * WORD;
+}
+
+static void derive_upstream(struct nginx_tables *t, struct nginx_layout *layout)
+{
+	struct nginx_getter headers = nginx_variable_getter(t, "upstream_http_");
+	struct nginx_getter cache = nginx_variable_getter(t, "upstream_cache_status");
+
+	if (nginx_getter_loads(&headers, UPSTREAM_WITH_NO_CACHE + WORD))
+		layout->upstream = UPSTREAM_WITH_NO_CACHE + WORD;
+	else if (nginx_getter_loads(&headers, UPSTREAM_WITH_NO_CACHE))
+		layout->upstream = UPSTREAM_WITH_NO_CACHE;
+	else
+		return;
+
+	/* A try has had its present members since it got bytes_sent, in 1.15.8. The probe checks its size. */
+	if (nginx_has_variable(t, "upstream_bytes_sent"))
+		layout->tries = confirmed(t, "upstream_response_time", layout->upstream + WORD);
+	if (layout->tries)
+		derive_group(t, layout);
+	if (nginx_getter_loads(&cache, layout->upstream) &&
+	    nginx_has_strings(t, "ngx_http_cache_status", nginx_cache_statuses))
+		layout->cache_status = nginx_getter_bits_4_to_6(&cache);
+}
+
+void nginx_layout_put_missing(const struct nginx_layout *layout, struct buffer *out)
+{
+	const struct {
+		bool derived;
+		const char *name;
+	} fields[] = {
+		{ layout->tries, "tries" },
+		{ layout->group, "upstream" },
+		{ layout->cache_status || layout->upstream == UPSTREAM_WITH_NO_CACHE, "cache" },
+		{ layout->sent, "bytes_sent" },
+		{ layout->request_length, "bytes_received" },
+		{ layout->client, "client" },
+		{ layout->protocol, "protocol" },
+		{ layout->headers, "trace_id" },
+	};
+	size_t start = out->size;
+
+	for (size_t i = 0; i < ELEMENTSOF(fields); i++)
+		if (!fields[i].derived)
+			buffer_printf(out, "%s%s",
+				      out->size == start ? "; left out, since their place cannot be derived: "
+							 : ", ",
+				      fields[i].name);
 }
 
 const char *nginx_layout_derive(struct elf_file *file, struct nginx_layout *ret)
 {
-	struct tables t = { .file = file };
+	struct nginx_tables t = { .file = file };
 	struct nginx_layout layout = { 0 };
 	struct elf_symbol clock;
 	const char *problem;
@@ -236,20 +202,25 @@ const char *nginx_layout_derive(struct elf_file *file, struct nginx_layout *ret)
 		problem = derive_status(&t, &layout);
 	if (!problem)
 		problem = derive_server_name(&t, &layout);
-	if (!problem)
+	if (!problem) {
+		derive_tail(&t, &layout);
+		derive_client(&t, &layout);
+		derive_request_headers(&t, &layout);
+		derive_upstream(&t, &layout);
 		*ret = layout;
+	}
 	free(t.data.words);
 	return problem;
 }
 
 bool nginx_layout_is_nginx(struct elf_file *file)
 {
-	struct tables t = { .file = file };
+	struct nginx_tables t = { .file = file };
 
 	if (elf_file_data(file, &t.data) < 0)
 		return false;
 
-	bool found = find_variable(&t, "nginx_version") != NULL;
+	bool found = nginx_has_variable(&t, "nginx_version");
 	free(t.data.words);
 	return found;
 }

@@ -6,18 +6,44 @@
 
 #define NGINX_UNKNOWN "unknown"
 
-/* A pointer is NULL for what the probe could not tell. */
+#define NGINX_TRACE_ID_SIZE 32
+#define NGINX_NOT_REACHED UINT64_MAX
+
+enum nginx_phase {
+	NGINX_CONNECT,
+	NGINX_HEADER,
+	NGINX_RESPONSE,
+	NGINX_PHASES,
+};
+
+/* In these two, a pointer is NULL for what is absent, or what the probe could not tell. */
+struct nginx_decoded_try {
+	const char *upstream, *peer;
+	unsigned status;	   /* 0 for none */
+	uint64_t ns[NGINX_PHASES]; /* each from the start of the try, or NGINX_NOT_REACHED */
+};
+
 struct nginx_decoded {
 	const char *method; /* from a fixed list */
 	const char *status, *status_class;
 	const char *server, *location;
 	const char *uri; /* less the query string; not terminated, and part of the event */
 	size_t uri_size;
-	bool truncated;
+	const char *query; /* after the "?", in the same way. Only for matching: it may hold secrets. */
+	size_t query_size;
+	bool path_cut, query_cut;
+	bool truncated; /* the path, the tries or the headers */
+	const char *client, *protocol, *trace_id;
+	const char *cache;
+	const char *upstream; /* of the last try */
+	size_t try_count;
+	struct nginx_decoded_try tries[NGINX_TRIES_MAX]; /* from the first */
 
 	struct {
 		char status[4], status_class[4];
 		char server[NGINX_NAME_MAX + 1], location[NGINX_NAME_MAX + 1];
+		char upstream[NGINX_NAME_MAX + sizeof(":65535")], peers[NGINX_TRIES_BYTES_MAX];
+		char client[UINT8_MAX + 1], protocol[UINT8_MAX + 1], trace_id[NGINX_TRACE_ID_SIZE + 1];
 	} storage;
 };
 
@@ -26,4 +52,4 @@ bool nginx_decode(const struct nginx_request *event, size_t size, struct nginx_d
 
 /* Patterns for --status: three characters, each a digit or an x, as in 404, 5xx or 50x. */
 bool nginx_status_pattern_check(const char *pattern, struct buffer *why);
-bool nginx_status_matches(const char *pattern, const char *status);
+bool nginx_status_matches(const char *pattern, unsigned status);

@@ -6,7 +6,8 @@
  * Blind to the time before nginx reads a request's first byte (the accept queue, the TLS handshake), to
  * the stream and mail modules, and to calls of these functions that the compiler inlined.
  */
-#include "probes/sets/nginx/shared.bpf.h"
+#include "probes/sets/nginx/client.bpf.h"
+#include "probes/sets/nginx/upstream.bpf.h"
 
 #define NS_PER_MS 1000000
 #define SIGNATURE 0x50545448 /* "HTTP" */
@@ -15,16 +16,16 @@
 /* No client gets this long to send its header; more means that the wall clock was stepped. */
 #define HEADER_WAIT_MAX_NS (120000ULL * NS_PER_MS)
 
-const volatile struct nginx_layout layout;
 /* The address of the probe in ngx_http_free_request() as linked, to find where the binary was loaded. */
 const volatile __u64 end_address;
+/* Routes need the URI of every request, and not only of those that make a record. */
+const volatile bool has_routes;
 
 /* The wall clock less the monotonic one. If this is stale, requests only cost a little more. */
 __s64 wall_offset_ns;
 
-/* Signs that something is wrong with this binary, for sonde to warn of. */
+/* For sonde to warn of. */
 __u32 ends_missed;
-__u32 layout_contradicted;
 
 struct signal_struct___timer {
 	__s64 it_real_incr;
@@ -33,40 +34,6 @@ struct signal_struct___timer {
 struct task_struct___timer {
 	struct signal_struct___timer *signal;
 } __attribute__((preserve_access_index));
-
-/* The parts of nginx's structures that are the same in every build. */
-struct ngx_str {
-	__u64 size;
-	const char *data;
-};
-
-struct ngx_time {
-	__s64 seconds;
-	__u64 milliseconds;
-};
-
-struct request_head {
-	__u32 signature;
-	const struct connection *connection;
-	const void *ctx, *main_conf;
-	const void *const *srv_conf, *const *loc_conf;
-};
-
-struct connection {
-	const void *data; /* the request that it serves */
-	const void *other[7];
-	const void *listening; /* the socket that accepted it */
-	__s64 sent;
-};
-
-/* Gives 0 if the memory cannot be read. */
-static __always_inline __u64 read_word(const void *address)
-{
-	__u64 word;
-
-	bpf_probe_read_user(&word, sizeof(word), address);
-	return word;
-}
 
 static __always_inline struct nginx_request_key key_of(const void *request)
 {
@@ -138,7 +105,7 @@ struct ending {
 
 static __always_inline __u64 field(const struct ending *e, __u32 offset)
 {
-	return e->copy[offset / 8 % NGINX_REQUEST_WORDS];
+	return copied_word(e->copy, offset);
 }
 
 static __always_inline const struct request_head *head(const struct ending *e)
@@ -310,12 +277,11 @@ static __always_inline void put_names(struct nginx_request *event, const struct 
 	}
 }
 
-/* Returns the bytes of text. */
-static __always_inline __u64 describe(struct nginx_request *event, const struct ending *e, int slot,
-				      bool for_record)
+static __always_inline void describe(struct request_room *room, const struct ending *e, int slot,
+				     bool for_record)
 {
+	struct nginx_request *event = event_in(room);
 	__u64 line = field(e, layout.request_line + 8), method_name = field(e, layout.client_uri + 24);
-	__u64 uri_size = 0;
 
 	/* error_page and X-Accel-Redirect turn any method into GET; the request line keeps the client's. */
 	event->method = field(e, layout.method);
@@ -323,16 +289,30 @@ static __always_inline __u64 describe(struct nginx_request *event, const struct 
 		bpf_probe_read_user(event->first_word, sizeof(event->first_word), (const void *)line);
 
 	put_names(event, e, slot);
-	__u64 size = (__u64) * (volatile __u8 *)&event->server_size + *(volatile __u8 *)&event->location_size;
-	if (for_record && copy_string(event->text + size, e->request + layout.client_uri, NGINX_URI_MAX,
-				      &uri_size) > NGINX_URI_MAX)
-		event->flags |= NGINX_URI_CUT;
-	event->uri_size = uri_size;
-	return size + uri_size;
+	room->text_size = event->server_size + event->location_size;
+	if (for_record || has_routes) {
+		struct ngx_str uri = copied_string(e->copy, layout.client_uri);
+
+		event->uri_size = append(room, uri, NGINX_URI_MAX);
+		if (uri.size > event->uri_size)
+			event->flags |= NGINX_URI_CUT;
+	}
+	if (layout.request_length)
+		event->bytes_received = field(e, layout.request_length);
+	if (layout.sent && bpf_probe_read_user(&event->bytes_sent, sizeof(event->bytes_sent),
+					       (const void *)head(e)->connection + layout.sent))
+		event->bytes_sent = -1;
+	if (layout.tries)
+		event->flags |= NGINX_HAS_TRIES;
+	if (layout.upstream && field(e, layout.upstream))
+		put_upstream(slot);
+	if (for_record)
+		put_client(slot);
 }
 
-static __always_inline void report(struct nginx_request *event, const struct ending *e, int slot)
+static __always_inline void report(struct request_room *room, const struct ending *e, int slot)
 {
+	struct nginx_request *event = event_in(room);
 	__s64 duration_ns = duration(e);
 	__u16 status = e->known ? final_status(e) : NGINX_STATUS_UNKNOWN;
 	bool for_record;
@@ -349,10 +329,19 @@ static __always_inline void report(struct nginx_request *event, const struct end
 	event->kind = NGINX_REQUEST;
 	event->status = status;
 	event->duration_ns = duration_ns;
-	for_record = sonde_wants_record(status >= 400 && status <= NGINX_STATUS_MAX, duration_ns);
+	event->bytes_sent = event->bytes_received = -1;
+	room->text_size = 0;
+	for_record = sonde_wants_record(NGINX_IS_SERVER_ERROR(status), duration_ns);
 	sonde_identify_for(&event->task, for_record);
-	if (sonde_task_wanted(&event->task))
-		sonde_submit(event, sizeof(*event) + (e->known ? describe(event, e, slot, for_record) : 0));
+	if (!sonde_task_wanted(&event->task))
+		return;
+	if (e->known)
+		describe(room, e, slot, for_record);
+
+	__u64 size = *(volatile __u32 *)&room->text_size;
+	asm volatile("" : "+r"(size));
+	if (size <= NGINX_TEXT_MAX)
+		sonde_submit(event, sizeof(*event) + size);
 }
 
 SEC("uprobe")
@@ -386,7 +375,7 @@ int BPF_KPROBE(nginx_end, const void *request, __s64 rc)
 	e.now_ns = bpf_ktime_get_ns();
 	e.known = copy_request(&e, room->request);
 	if (!is_made_up(&e))
-		report((struct nginx_request *)room->event, &e, slot);
+		report(room, &e, slot);
 	nginx_scratch_release(slot);
 	return 0;
 }

@@ -13,6 +13,14 @@ struct nginx_settings {
 	struct buckets buckets;
 	bool ebpf_metric_names;
 	uint64_t max_in_flight;
+	bool auto_routes;
+	struct pair_list routes;
 
-	struct string_list statuses; /* --status */
+	/* The options of `sonde trace`. */
+	struct string_list wanted_statuses, wanted_routes, wanted_upstreams;
 };
+
+static inline bool nginx_has_routes(const struct nginx_settings *settings)
+{
+	return settings->auto_routes || settings->routes.count > 0;
+}

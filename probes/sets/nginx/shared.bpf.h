@@ -5,8 +5,12 @@
 #include "probes/sets/nginx/in_flight.bpf.h"
 
 struct request_room {
-	__u64 request[NGINX_REQUEST_WORDS];
-	__u64 event[(sizeof(struct nginx_request) + 2 * NGINX_NAME_MAX + NGINX_URI_MAX) / 8 + 1];
+	__u64 request[NGINX_REQUEST_WORDS]; /* at the very end, the client's headers in its place */
+	__u64 event[(sizeof(struct nginx_request) + NGINX_TEXT_MAX) / 8 + 1];
+	/* Loops keep their state here, where the verifier does not follow it. */
+	__u32 text_size;
+	__u32 redirects;
+	__u32 traceparents;
 };
 
 SONDE_SCRATCH(nginx_scratch, struct request_room, 4)

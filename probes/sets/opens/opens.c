@@ -202,14 +202,6 @@ static int opens_start(struct probe *probe)
 	return 0;
 }
 
-static bool has_watch(const struct pair_list *watches, const struct pair *wanted)
-{
-	for (size_t i = 0; i < watches->count; i++)
-		if (strcmp(watches->items[i].name, wanted->name) == 0)
-			return strcmp(watches->items[i].value, wanted->value) == 0;
-	return false;
-}
-
 static bool opens_configure(struct probe *probe, const void *old)
 {
 	const struct pair_list *before = &((const struct opens_settings *)old)->watches;
@@ -219,7 +211,7 @@ static bool opens_configure(struct probe *probe, const void *old)
 	if (!before->count || !now->count)
 		return false;
 	for (size_t i = 0; probe->counting && i < before->count; i++)
-		if (!has_watch(now, &before->items[i]))
+		if (!pair_list_has(now, &before->items[i]))
 			metric_drop(probe->metrics[WATCH_OPENS], "watch", before->items[i].name);
 	return true;
 }

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import time
 
-from harness import kernel, nginx
+from harness import kernel, nginx, upstreams
 from harness.nginx import DURATION, Nginx, assert_matches_log, counted, wait_for_targets
 from harness.sonde import Daemon, Trace
 from harness.util import wait_until
@@ -44,6 +44,18 @@ def test_containers_of_one_image_equal_their_logs(cgroup, open_path):
         os.kill(second.workers().pop(), signal.SIGKILL)
         wait_until(lambda: sonde.metrics().lost("nginx") == {"unmatched": len(held)}, "the sweep")
         wait_for_targets(sonde, 1)
+
+
+def test_tries_and_routes_equal_the_log(cgroup):
+    """With routes and a trace, the verifier sees every branch of the programs."""
+    trace_id = "4bf92f3577b34da6a3ce929d0e0e4736"
+    options = ["--cgroup", cgroup, "--json", "-o", "nginx.auto_routes=yes"]
+    with upstreams.Site(cgroup, "1.26") as site, Trace("nginx", *options) as trace:
+        header = f"-Htraceparent: 00-{trace_id}-00f067aa0ba902b7-01"
+        site.get("1.1", "/retried", "/page/other", "/cache?key=a", options=[header])
+        lines = site.log()
+    upstreams.assert_records_match(trace.records(), lines)
+    assert (trace.records()[0]["route"], trace.records()[0]["trace_id"]) == ("/retried/{number}", trace_id)
 
 
 def test_probes_move_between_containers_and_miss_nothing(cgroup, open_path):
