@@ -169,7 +169,13 @@ void sections_format(const struct section *sections, const char *name, struct bu
 		put_section(sections, name, out);
 		return;
 	}
-	for (const struct section *section = sections; section->name; section++)
-		if (section == sections || strcmp(section->name, section[-1].name) != 0)
+	for (const struct section *section = sections; section->name; section++) {
+		const struct section *first = sections;
+
+		/* Several tables can make up one section. */
+		while (strcmp(first->name, section->name) != 0)
+			first++;
+		if (first == section)
 			put_section(sections, section->name, out);
+	}
 }
