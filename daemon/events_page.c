@@ -96,14 +96,17 @@ void events_page_serve(struct keeper *keeper, const struct http_request *request
 		.out = &response->body,
 	};
 	const char *id = http_argument(request, "id");
+	struct listing *copy;
 
 	response->status = id ? serve_one(&listing, id) : read_arguments(&listing, request);
 	/* A browser shows this type, and would save application/x-ndjson as a file. */
 	response->content_type = "text/plain; charset=utf-8";
 	if (id || response->status != 200)
 		return;
-	response->stream = malloc(sizeof(listing));
-	if (response->stream)
-		memcpy(response->stream, &listing, sizeof(listing));
-	response->body.failed = !response->stream;
+	copy = malloc(sizeof(*copy));
+	response->body.failed = !copy;
+	if (copy) {
+		*copy = listing;
+		response->stream = &copy->stream;
+	}
 }

@@ -5,8 +5,6 @@
 #include "daemon/settings.h"
 
 #define JOURNAL_RECORDS_A_MINUTE 200
-/* About so much of the store is read in one turn of the event loop. */
-#define KEPT_PAGE_BYTES ((size_t)256 * 1024)
 
 enum {
 	KEEPER_RECORDS,
@@ -41,14 +39,6 @@ struct keeper *keeper_new(struct metrics *metrics);
 /* The minute at hand still goes to the journal. */
 void keeper_free(struct keeper *keeper);
 void keeper_configure(struct keeper *keeper, const struct settings *settings);
-
-/* Brings its own metrics up to date. */
-void keeper_export(struct keeper *keeper);
-
-/* Replies for the local socket: see struct kept_page. */
-void keeper_put_page(struct keeper *keeper, const struct kept_query *query, struct buffer *out);
-void keeper_put_one(struct keeper *keeper, uint64_t id, struct buffer *out);
-void keeper_put_running(struct keeper *keeper, struct probes *probes, struct buffer *out);
 
 /* Good until the next call. NULL for want of memory. */
 const struct kept_record *keeper_unpack(struct keeper *keeper, const struct kept *kept);

@@ -57,6 +57,15 @@ bool kept_id_parse(const char *text, uint64_t *id, uint16_t *run)
 	return true;
 }
 
+unsigned kept_source_of(const struct probe_set *set)
+{
+	unsigned source = 0;
+
+	while (probe_sets[source] != set)
+		source++;
+	return source;
+}
+
 void kept_record_pack(const struct field *fields, const struct record *record, const struct cgroup_name *name,
 		      struct buffer *out)
 {

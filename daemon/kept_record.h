@@ -17,6 +17,9 @@ static inline const char *kept_why_gone(bool of_this_run)
 			   : "the daemon has restarted since, or it is another host's";
 }
 
+/* The number that the store knows a set by. */
+unsigned kept_source_of(const struct probe_set *set);
+
 /* `out` is empty. `fields` name the record's values. */
 void kept_record_pack(const struct field *fields, const struct record *record, const struct cgroup_name *name,
 		      struct buffer *out);

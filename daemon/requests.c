@@ -3,6 +3,8 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "daemon/keeper_replies.h"
+
 #include "daemon/top/reading.h"
 
 static const char *take_word(char **text)

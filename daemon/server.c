@@ -6,6 +6,7 @@
 #include "base/address.h"
 #include "base/cleanup.h"
 #include "daemon/events_page.h"
+#include "daemon/keeper_metrics.h"
 #include "daemon/requests.h"
 #include "daemon/status_page.h"
 #include "exporters/encode.h"

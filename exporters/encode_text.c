@@ -118,7 +118,7 @@ static void put_exemplar(struct encoder *encoder, const struct series *series, s
 		buffer_printf(encoder->out, "%s%s=\"%s\"", i ? "," : " # {", exemplar.labels[i].name,
 			      exemplar.labels[i].value);
 	buffer_puts(encoder->out, "} ");
-	put_fixed(encoder->out, exemplar.duration_ns, encoder->unit_ns);
+	put_fixed(encoder->out, exemplar.duration_ns, MAX(encoder->unit_ns, 1));
 	buffer_putc(encoder->out, ' ');
 	put_fixed(encoder->out, exemplar.wall_ns / NS_PER_MS, 1000);
 }
@@ -187,7 +187,7 @@ static int encoder_read(struct stream *stream, struct buffer *out)
 	encoder->out = out;
 	buffer_grow(out, STREAM_PIECE_BYTES + STREAM_PIECE_BYTES / 8);
 	while ((series = cursor_peek(&encoder->cursor)) && out->size < end && !out->failed) {
-		if (series->metric != prepared) {
+		if (!prepared || series->metric != prepared) {
 			bool opens = series->metric->serial != encoder->serial;
 
 			prepared = series->metric;

@@ -325,12 +325,16 @@ static struct kind *classify(const struct kept_store *store, const struct kept_e
 
 	memcpy(branch, event->branch, sizeof(event->branch));
 	branch[KEPT_GROUP] = event->source << 8 | event->reason;
-	branch[KEPT_KIND] += branch[KEPT_KIND] == KEPT_OVERFLOW_KIND;
+	branch[KEPT_KIND] |= KEPT_EXACT;
 	kind = find_kind(store, branch);
 	crowd = kind ? NULL : table_find(&store->crowds, key_of(branch, 0));
 	if (!crowd || crowd->kinds < KEPT_KINDS_MAX)
 		return kind;
-	branch[KEPT_KIND] = KEPT_OVERFLOW_KIND;
+	branch[KEPT_KIND] = event->loose_kind(event) & ~KEPT_EXACT;
+	kind = find_kind(store, branch);
+	if (kind || crowd->kinds < KEPT_KINDS_MAX + KEPT_LOOSE_KINDS_MAX)
+		return kind;
+	branch[KEPT_KIND] = 0;
 	return find_kind(store, branch);
 }
 
@@ -357,7 +361,7 @@ uint64_t kept_store_add(struct kept_store *store, const struct kept_event *event
 	*(record || kind ? &counts->held : &counts->lost) += counted;
 	if (!record && kind) {
 		kind->first->similar++;
-		kind->first->mixed |= branch[KEPT_KIND] == KEPT_OVERFLOW_KIND;
+		kind->first->mixed |= !(branch[KEPT_KIND] & KEPT_EXACT);
 	}
 	if (!record)
 		return 0;

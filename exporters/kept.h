@@ -11,9 +11,11 @@
 
 #define MINUTE_NS (60 * NS_PER_S)
 #define KEPT_SOURCES_MAX 16
-#define KEPT_SLOWEST 3	  /* of each source in each minute, whatever their duration */
-#define KEPT_KINDS_MAX 64 /* for one process name and outcome in a minute; the rest share an overflow kind   \
-			   */
+#define KEPT_SLOWEST 3 /* of each source in each minute, whatever their duration */
+/* For one process name and outcome in a minute: so many kinds, then loose ones, and then one overflow kind.
+ */
+#define KEPT_KINDS_MAX 64
+#define KEPT_LOOSE_KINDS_MAX 16
 #define KEPT_MINUTE_RECORDS_MAX 1024
 
 enum kept_reason {
@@ -51,6 +53,9 @@ struct kept_event {
 	uint64_t time_ns;
 	uint64_t duration_ns;	      /* 0 if it has none */
 	uint32_t branch[KEPT_LEVELS]; /* hashes, from KEPT_UNIT on */
+	/* Called only past KEPT_KINDS_MAX: a hash that more events share, such as that of a path's directory.
+	 */
+	uint32_t (*loose_kind)(const struct kept_event *event);
 	/* Called only if the event gets a record. */
 	void (*pack)(const struct kept_event *event, struct buffer *out);
 };

@@ -127,7 +127,7 @@ bool kept_minute_merge(struct kept_minute *minute, size_t index, struct kept_usa
 		return false;
 	heir->similar += kept_events(record);
 	heir->mixed |= kept_events(record) && (record->mixed || shared_levels(record, heir) < KEPT_LEVELS ||
-					       record->branch[KEPT_KIND] == KEPT_OVERFLOW_KIND);
+					       !(record->branch[KEPT_KIND] & KEPT_EXACT));
 	usage->sources[record->source].records--;
 	usage->bytes -= kept_bytes(record);
 	minute->bytes -= kept_bytes(record);

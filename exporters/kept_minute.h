@@ -3,8 +3,8 @@
 
 #include "exporters/kept.h"
 
-/* At KEPT_KIND. */
-#define KEPT_OVERFLOW_KIND 0
+/* The bit of a branch's KEPT_KIND that is off in a loose kind. The overflow kind has no bit on. */
+#define KEPT_EXACT 1U
 
 struct kept_minute {
 	struct kept **records;

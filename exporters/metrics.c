@@ -334,12 +334,15 @@ void series_observe(struct series *series, uint64_t duration_ns)
 
 void series_set_exemplar(struct series *series, uint64_t duration_ns, uint64_t record_id)
 {
-	const struct buckets *buckets = series ? &series->metric->buckets : NULL;
+	struct bucket_exemplar *exemplar;
 
 	if (series && !series->exemplars)
-		series->exemplars = calloc(buckets->count + 1, sizeof(*series->exemplars));
-	if (series && series->exemplars)
-		series->exemplars[classic_index(buckets, duration_ns)] = record_id;
+		series->exemplars = calloc(series->metric->buckets.count + 1, sizeof(*series->exemplars));
+	if (!series || !series->exemplars)
+		return;
+	exemplar = &series->exemplars[classic_index(&series->metric->buckets, duration_ns)];
+	if (duration_ns >= exemplar->unscraped_ns)
+		*exemplar = (struct bucket_exemplar){ record_id, duration_ns };
 }
 
 void metrics_set_exemplar_source(struct metrics *metrics, exemplar_source *source, void *user)

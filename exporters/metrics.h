@@ -84,7 +84,7 @@ void series_add(struct series *series, uint64_t amount);
 void series_set(struct series *series, uint64_t value);
 void series_observe(struct series *series, uint64_t duration_ns);
 
-/* Makes a record the exemplar of the bucket that has just observed its duration. */
+/* Offers a record to the bucket that has just observed its duration. The slowest between two scrapes wins. */
 void series_set_exemplar(struct series *series, uint64_t duration_ns, uint64_t record_id);
 
 #define EXEMPLAR_LABELS_MAX 2

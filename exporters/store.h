@@ -5,10 +5,16 @@
 #include "exporters/histogram.h"
 #include "exporters/metrics.h"
 
+struct bucket_exemplar {
+	uint64_t record_id;    /* 0 for none */
+	uint64_t unscraped_ns; /* its duration, until a scrape has had it; only a slower one replaces it till
+				  then */
+};
+
 struct series {
 	uint64_t value; /* of a counter or gauge */
 	struct histogram *histogram;
-	uint64_t *exemplars; /* a record's id or 0, for each classic bucket and +Inf; NULL until it has one */
+	struct bucket_exemplar *exemplars; /* for each classic bucket and +Inf; NULL until it has one */
 	struct metric *metric;
 	bool touched; /* since the last metrics_expire() */
 	bool overflow;
@@ -54,8 +60,10 @@ static inline bool series_exemplar(const struct series *series, size_t bucket, s
 {
 	const struct metrics *store = series->metric->store;
 
-	return series->exemplars && series->exemplars[bucket] && store->exemplar_source &&
-	       store->exemplar_source(store->exemplar_user, series->exemplars[bucket], exemplar);
+	if (!series->exemplars || !series->exemplars[bucket].record_id || !store->exemplar_source)
+		return false;
+	series->exemplars[bucket].unscraped_ns = 0;
+	return store->exemplar_source(store->exemplar_user, series->exemplars[bucket].record_id, exemplar);
 }
 
 /* Nanoseconds in the unit that a family is shown in, or 0 if its values are plain numbers. */
