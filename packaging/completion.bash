@@ -27,13 +27,14 @@ _sonde() {
 	_init_completion -n = || return
 
 	if ((cword == 1)); then
-		_sonde_offer -W 'run check doctor trace top --help --version'
+		_sonde_offer -W 'run check doctor trace events top --help --version'
 		return
 	fi
 
 	case $prev in
 	-c | --config) _filedir ;;
 	--cgroup) _filedir -d ;;
+	--since | --until) _sonde_offer -W 'now today yesterday -15m -1h' ;;
 	-p | --pid) _pids ;;
 	-u | --uid) _sonde_offer -u ;;
 	--unit) _sonde_offer -W "$(systemctl list-units --plain --no-legend --type service,scope 2>/dev/null | cut -d ' ' -f 1)" ;;
@@ -42,7 +43,7 @@ _sonde() {
 		compopt -o nospace 2>/dev/null
 		;;
 	*)
-		if [[ ${words[1]} == trace && $cword == 2 && $cur != -* ]]; then
+		if [[ ${words[1]} == @(trace|events) && $cword == 2 && $cur != -* ]]; then
 			_sonde_sets "$1"
 		elif [[ ${words[1]} == top && $cword == 2 && $cur != -* && $cur != *,* ]]; then
 			_sonde_sets "$1"

@@ -126,7 +126,9 @@ def graph(title: str, description: str, unit: str, queries: dict[str, str]) -> P
 
 def quantiles(title: str, description: str, metric: str, *matchers: str) -> Panel:
     queries = {f"p{p}": quantile(p / 100, metric, *matchers) for p in (50, 90, 99)}
-    return graph(title, description, "s", queries)
+    made = graph(title, f"{description} Give a dot's record_id to `sonde events --id`.", "s", queries)
+    made.body["targets"][-1]["exemplar"] = True
+    return made
 
 
 def heat_map(title: str, metric: str, *matchers: str) -> Panel:
@@ -422,6 +424,38 @@ def containers_row() -> list[Panel]:
     ]
 
 
+def kept_row() -> list[Panel]:
+    gone = rate("sonde_kept_events_dropped_total", 'reason="memory"', by="set")
+    unsent = rate("sonde_journal_records_total", 'result="dropped"')
+    return [
+        graph(
+            "Slow and failed events",
+            "`sonde events --since TIME` names them.",
+            "ops",
+            {"{{set}}": rate("sonde_kept_events_total", by="set")},
+        ),
+        graph(
+            "How far back records reach",
+            "It falls to 0 at a restart, and stays below keep when memory is short.",
+            "s",
+            {"{{instance}}": series("sonde_kept_span_seconds")},
+        ),
+        graph(
+            "Memory for kept records",
+            "Once it is level, crowded minutes are being thinned.",
+            "bytes",
+            {"{{instance}}": series("sonde_kept_memory_bytes")},
+        ),
+        graph("Records kept", "Held now.", "short", {"{{set}}": summed(series("sonde_kept_records"), "set")}),
+        graph(
+            "Dropped early",
+            "Events that went for want of memory, and records that did not reach the journal.",
+            "ops",
+            {"{{set}}": f'{gone} or label_replace({unsent}, "set", "journal", "", "")'},
+        ),
+    ]
+
+
 def health_row() -> list[Panel]:
     def own(expression: str) -> str:
         return f"{expression} and on (job, instance) {series('sonde_build_info')}"
@@ -521,6 +555,7 @@ def dashboard() -> Json:
         "Block I/O": io_row(),
         "MySQL": mysql_row(),
         "Containers": containers_row(),
+        "Kept records": kept_row(),
         "sonde's health": health_row(),
     }
     return {
