@@ -9,6 +9,11 @@ target_compile_definitions(sonde-extended PRIVATE SETS_LIST="tests/extended/sets
 target_link_libraries(sonde-extended PRIVATE daemon)
 
 if(NOT SONDE_SANITIZE)
+  # Here, since it measures its resident memory.
+  add_executable(kept_day rigs/kept_day.c)
+  target_link_libraries(kept_day PRIVATE daemon)
+  target_link_options(kept_day PRIVATE LINKER:--wrap=clock_gettime)
+
   pkg_check_modules(liburing REQUIRED IMPORTED_TARGET liburing)
   file(GLOB workloads CONFIGURE_DEPENDS workloads/*.c)
   list(FILTER workloads EXCLUDE REGEX "/opener32\\.c$")

@@ -43,12 +43,13 @@ class Variant:
         for worker in self.workers:
             os.sched_setaffinity(worker, {pairing.WORK_CPU})
 
-    def burst(self):
+    def burst(self, path="/ok"):
         """The workers' CPU time for each request, in microseconds."""
+        request = REQUEST.replace(b"/ok", path.encode())
         before = sum(map(pairing.cpu_ns, self.workers))
         for connection in self.connections:
             for _ in range(REQUESTS_PER_BURST):
-                connection.send(REQUEST)
+                connection.send(request)
                 connection.recv(4096)
         os.sched_yield()
         return (sum(map(pairing.cpu_ns, self.workers)) - before) / (COPIES * REQUESTS_PER_BURST) / 1000

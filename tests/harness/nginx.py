@@ -60,6 +60,7 @@ http {{
         location / {{ set $place /; }}
         location /ok {{ set $place /ok; return 200 "ok\\n"; }}
         location /moved {{ set $place /moved; return 301 /ok; }}
+        location /broken {{ set $place /broken; return 503; }}
         location /drop {{ set $place /drop; return 444; }}
         location ~ [.]php {{ set $place [.]php; if ($arg_deny) {{ return 403; }} return 204; }}
         location /try {{ try_files /absent @fallback; }}

@@ -35,7 +35,7 @@ def results_of_mix(count):
 
 def refuse(cgroup, directory, *names):
     """Has cat fail to open each name with EACCES. It opens nothing else that fails so."""
-    argv = [*AS_NOBODY, "/bin/cat", *(directory / "locked" / name for name in names)]
+    argv = [*AS_NOBODY, "/bin/cat", *(directory / "locked" / str(name) for name in names)]
     cgroup.run(argv, check=False, capture_output=True, env={"PATH": "/usr/bin"})
 
 

@@ -55,6 +55,7 @@ class Prometheus:
             f"--storage.tsdb.path={self._directory}/data",
             f"--web.listen-address={self.address}",
             "--scrape.discovery-reload-interval=100ms",
+            "--enable-feature=exemplar-storage",
         ]
         if native_histograms:
             argv.append("--enable-feature=native-histograms")
@@ -111,6 +112,14 @@ class Prometheus:
     def query(self, expression):
         """The series of an instant query, each a dict with `metric` and `value` or `histogram`."""
         return self._api("query", urllib.parse.urlencode({"query": expression}).encode())["result"]
+
+    def exemplars(self, expression):
+        """Waits for those of the series in a query. Each has `labels`, `value` and `timestamp`."""
+        data = urllib.parse.urlencode({"query": expression}).encode()
+        series = self._wait(lambda: self._api("query_exemplars", data), f"exemplars for {expression}")
+        return [
+            exemplar | {"series": each["seriesLabels"]} for each in series for exemplar in each["exemplars"]
+        ]
 
     def value(self, expression):
         """The value of a query that gives one series, waiting until it gives any."""

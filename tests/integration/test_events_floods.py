@@ -3,10 +3,11 @@
 import datetime
 import time
 
-from harness import opens
-from harness.disks import LoopDisk
+from harness import nginx, opens
 from harness.diskload import watch
+from harness.disks import LoopDisk
 from harness.mysql import COMMANDS, Server, catch_up
+from harness.nginx import Nginx, assert_matches_log, wait_for_targets
 from harness.sonde import Daemon, events_in
 from harness.util import command
 
@@ -60,6 +61,42 @@ def test_one_refused_open_among_floods_of_one_path_and_of_many(cgroup, stage):
     assert metrics.total("sonde_kept_records") == len(records) < 300
 
 
+def test_a_process_that_floods_from_one_directory_keeps_its_refusal_in_another(cgroup, stage):
+    with Daemon(["opens"], cgroup) as sonde:
+        opens.refuse(cgroup, stage, *range(1000), "keys/key.pem", *range(1000, 2000))
+        (rare,) = sonde.events("key.pem")
+        assert rare["similar"] == 0 and events_in(sonde.events()) == 2001
+
+
+def test_one_slow_request_among_floods_of_slow_and_failed_ones(cgroup):
+    paths = [f"/{place}/{n}?token=secret" for n in range(500) for place in ("ok", "broken")]
+    with (
+        Nginx(cgroup) as site,
+        Daemon(["nginx"], cgroup, {"nginx.ring_size": "64M", "events.slower": "1us"}) as sonde,
+    ):
+        wait_for_targets(sonde, 1)
+
+        def flood():
+            before = site.counts().total()
+            assert nginx.h2load(site, "http1", FLOOD, paths).wait() == 0
+            site.wait_for_log(before + FLOOD)
+
+        flood()
+        span = span_of(lambda: site.get("/sleep/20/?token=secret"))
+        flood()
+        metrics, records = assert_matches_log(sonde, site), sonde.events()
+
+        (rare,) = sonde.events(*span, "--status", "2xx", "sleep")
+        assert (rare["uri"], rare["similar"]) == ("/sleep/20/", 0) and rare["duration_seconds"] >= 0.02
+        assert sonde.events("nginx", "^/sleep", "--slower", "20ms") == [rare]
+        failures = sonde.events("-x")
+        assert failures == sonde.events("--status", "5xx")
+
+    assert events_in(failures) == metrics.total(nginx.REQUESTS, status=503) == FLOOD
+    assert events_in(records) == metrics.total(KEPT) == 2 * FLOOD + 1
+    assert len(records) < 40 and "secret" not in str(records)
+
+
 def test_one_failed_statement_among_floods_of_others(cgroup):
     with (
         Server("mariadb", cgroup, general_log=False) as server,
@@ -69,9 +106,7 @@ def test_one_failed_statement_among_floods_of_others(cgroup):
 
         def flood():
             """Half are of the rare one's error. The rest have a digest each."""
-            script = "".join(
-                f"SELECT {n} FROM missing;\nSELECT column{n};\n" for n in range(FLOOD // 2)
-            )
+            script = "".join(f"SELECT {n} FROM missing;\nSELECT column{n};\n" for n in range(FLOOD // 2))
             server.shell("unix", script, "--force", "--batch")
 
         flood()
@@ -95,8 +130,8 @@ def test_disk_errors_add_up_and_the_slowest_reads_are_kept():
     with LoopDisk() as disk, watch(disk) as sonde:
         command("dd", f"if={disk.path}", "of=/dev/null", "bs=4k", "count=200", "iflag=direct")
         disk.fail_writes()
-        script = f"for i in $(seq 20); do dd if=/dev/zero of={disk.path} bs=4k seek=$i count=1 oflag=direct; done"
-        command("sh", "-c", f"{script}; true")
+        write = f"dd if=/dev/zero of={disk.path} bs=4k seek=$i count=1 oflag=direct"
+        command("sh", "-c", f"for i in $(seq 20); do {write}; done; true")
         metrics, failures = sonde.metrics(), sonde.events("io", "-x")
 
         assert events_in(failures) == metrics.total("sonde_block_io_errors_total") == 20

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import datetime
 import http.server
 import math
 import random
@@ -96,6 +97,19 @@ def test_every_format_gives_the_access_logs_figures(loaded, scraped, name):
     assert total("count") == REQUESTS
     assert total("sum") == pytest.approx(sum(line.seconds for line in log), rel=0.05)
     assert prometheus.value(f"sum({of_target('sonde_probe_set_up', targets[name])})") == len(SETS)
+
+
+@pytest.mark.parametrize("name", list(FORMATS)[1:])
+def test_an_exemplar_leads_to_its_record(loaded, scraped, name):
+    (daemon, log), (prometheus, targets) = loaded, scraped
+    exemplars = prometheus.exemplars(f'{{__name__=~"{DURATION}.*", instance="{targets[name]}"}}')
+    assert exemplars
+    for exemplar in exemplars:
+        (record,) = daemon.events("--id", exemplar["labels"]["record_id"])
+        seconds, ended = record["duration_seconds"], datetime.datetime.fromisoformat(record["time"])
+        assert float(exemplar["value"]) == seconds <= float(exemplar["series"].get("le", "inf"))
+        assert exemplar["timestamp"] == pytest.approx(ended.timestamp(), abs=0.002)
+        assert any(line.uri == record["uri"] and abs(line.seconds - seconds) < 0.05 for line in log)
 
 
 @pytest.mark.parametrize("q", [0.5, 0.99])

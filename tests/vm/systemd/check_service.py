@@ -1,5 +1,6 @@
 """The life of the Debian package and its stock unit. It runs in a guest, and each test is the next step."""
 
+import json
 import os
 import re
 import shutil
@@ -11,7 +12,7 @@ import pytest
 
 from harness import debs, mysql
 from harness.metrics import Metrics
-from harness.sonde import SETS
+from harness.sonde import SETS, events_in
 from harness.util import ROOT, command, wait_until
 
 SETTINGS = Path("/etc/sonde/sonde.ini")
@@ -112,12 +113,21 @@ def test_install_and_start():
 
 def test_exposure_is_low():
     report = command("systemd-analyze", "security", "--no-pager", "sonde")
-    assert float(re.search(r"exposure level for sonde.service: ([\d.]+)", report)[1]) <= 4.0
+    assert float(re.search(r"exposure level for sonde.service: ([\d.]+)", report)[1]) <= 2.4
 
 
 def test_opens_are_counted():
     open_files("reader", 25)
     assert refusals("reader") == 25
+
+
+def test_root_reads_kept_records_with_no_set_up():
+    records = [
+        json.loads(line) for line in command("sonde", "events", "--json", "--unit=reader").splitlines()
+    ]
+    assert {record["path"] for record in records} == {"/etc/shadow"} and events_in(records) == 25
+    refused = subprocess.run(["sonde", "events"], user="nobody", capture_output=True, text=True, check=False)
+    assert "use sudo" in refused.stderr
 
 
 def test_nginx_requests_equal_the_access_log():
@@ -147,7 +157,7 @@ def test_disk_bytes_are_charged_to_the_writer():
 
 def test_mysql_commands_are_counted_in_plain_text_and_over_tls():
     with mysql.Server("mariadb", None) as server:
-        wait_until(lambda: "libssl" in get("/"), "the TLS probes", interval=0.5)
+        wait_until(lambda: "TLS through" in get("/"), "the TLS probes", interval=0.5)
         for transport in ("tcp", "unix", "tls"):
             with server.connect(transport) as client:
                 for number in range(10):
@@ -233,6 +243,9 @@ def test_upgrade_keeps_edited_settings_and_restarts():
     (narrower,) = re.findall(r"\[Service\]\n[^`]*", (ROOT / "docs/security.md").read_text())
     UNIT_DROP_IN.parent.mkdir()
     UNIT_DROP_IN.write_text(narrower)
+    DROP_IN.write_text("[events]\njournal = yes\n")
+    reload()
+    open_files("last-words", 4)
     edited, pid = SETTINGS.read_text(), show("MainPID")
     command("dpkg", "--install", os.environ["SONDE_UPGRADE"])
     assert SETTINGS.read_text() == edited
@@ -240,6 +253,15 @@ def test_upgrade_keeps_edited_settings_and_restarts():
     assert running_sets() == {"opens", "io"}
     assert int(status_field("CapPrm"), 16) == TRACING_CAPABILITIES
     shutil.rmtree(UNIT_DROP_IN.parent)
+
+
+def test_the_journal_has_the_records_from_before_the_restart():
+    (message_id,) = re.findall(r"MESSAGE_ID=\w+", (ROOT / "docs/events.md").read_text())
+    command("journalctl", "--sync")
+    lines = command("journalctl", "-o", "json", message_id, "SONDE_UNIT=last-words.service").splitlines()
+    entries = [json.loads(line) for line in lines]
+    assert sum(1 + int(entry["SONDE_SIMILAR"]) for entry in entries) == 4
+    assert (entries[0]["SONDE_PATH"], entries[0]["SONDE_ERROR"]) == ("/etc/shadow", "EACCES")
 
 
 def test_purge_leaves_nothing():
