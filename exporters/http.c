@@ -236,7 +236,7 @@ static bool is_pipelining(struct client *client)
 }
 
 static enum MHD_Result respond(struct http *http, struct MHD_Connection *connection,
-			       struct http_response *response)
+			       struct http_response *response, bool head)
 {
 	const char *encodings =
 		MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_ACCEPT_ENCODING);
@@ -252,6 +252,10 @@ static enum MHD_Result respond(struct http *http, struct MHD_Connection *connect
 	MHD_add_response_header(reply, "X-Content-Type-Options", "nosniff");
 	MHD_add_response_header(reply, "Content-Security-Policy",
 				"default-src 'none'; style-src 'unsafe-inline'");
+	/* In chunks, libmicrohttpd 0.9.75 would send the last one even for HEAD, ahead of the next response.
+	 */
+	if (head && client->stream)
+		MHD_set_response_options(reply, MHD_RF_HTTP_VERSION_1_0_ONLY, MHD_RO_END);
 	if (is_pipelining(client))
 		MHD_add_response_header(reply, MHD_HTTP_HEADER_CONNECTION, "close");
 	if (compressed)
@@ -279,7 +283,7 @@ static enum MHD_Result on_request(void *user, struct MHD_Connection *connection,
 		return MHD_NO;
 	if (strcmp(method, MHD_HTTP_METHOD_GET) != 0 && strcmp(method, MHD_HTTP_METHOD_HEAD) != 0) {
 		buffer_puts(&response.body, "Only GET and HEAD are served.\n");
-		return respond(http, connection, &response);
+		return respond(http, connection, &response, false);
 	}
 	/* An answer to the first call, which brings only the headers, would end keep-alive. */
 	if (!*context) {
@@ -289,7 +293,7 @@ static enum MHD_Result on_request(void *user, struct MHD_Connection *connection,
 	request.accept = MHD_lookup_connection_value(connection, MHD_HEADER_KIND, MHD_HTTP_HEADER_ACCEPT);
 	request.authorised = is_authorised(http, connection);
 	http->handler(http->user, &request, &response);
-	return respond(http, connection, &response);
+	return respond(http, connection, &response, strcmp(method, MHD_HTTP_METHOD_HEAD) == 0);
 }
 
 const char *http_argument(const struct http_request *request, const char *name)

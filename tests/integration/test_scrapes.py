@@ -182,8 +182,11 @@ def test_head_and_http_1_0_and_keep_alive(large, sonde):
     for method in ("HEAD", "GET", "HEAD", "GET"):
         connection.request(method, "/metrics")
         response = connection.getresponse()
-        assert not response.will_close
+        assert response.will_close == (method == "HEAD")
         assert durations(response.read() or b"\n", "text") == (logged(site) if method == "GET" else {})
+    with socket.create_connection((connection.host, connection.port), TIMEOUT) as raw:
+        raw.sendall(b"HEAD /metrics HTTP/1.1\r\nHost: sonde\r\n\r\n")
+        assert raw.makefile("rb").read().split(b"\r\n\r\n")[1:] == [b""]
     old = command("curl", "--noproxy", "*", "-sS", "--http1.0", f"{sonde.url}/metrics")
     assert durations(old.encode(), "text") == logged(site)
 
