@@ -6,6 +6,7 @@
 
 #include "base/cleanup.h"
 #include "daemon/arguments.h"
+#include "daemon/client.h"
 #include "daemon/commands.h"
 #include "daemon/events_arguments.h"
 #include "daemon/kept_list.h"
@@ -172,6 +173,42 @@ static int print_running(struct events *events)
 	return print_list(events);
 }
 
+static int print_summary(struct events *events, size_t set)
+{
+	const struct events_arguments *arguments = &events->arguments;
+	const struct trace_arguments *common = &arguments->common;
+	struct summary_request request = { probe_sets[set],	    common->settings.probes.sets[set]->own,
+					   &common->options.filter, common->options.json,
+					   common->options.wide,    &events->error };
+	_cleanup_buffer_ struct buffer answer = { 0 }, start = { 0 };
+	int r = client_ask(common->settings.socket, &answer, "set %s summary %ju %ju", request.set->name,
+			   (uintmax_t)arguments->since_ns, (uintmax_t)arguments->until_ns);
+
+	if (r < 0) {
+		buffer_puts(&events->error, buffer_string(&answer));
+		return r;
+	}
+	r = request.set->print_summary(&request, &answer, &events->out);
+	if (r < 0)
+		return r;
+	rows_put_time(&start, request.start_ns);
+	if (r == 0)
+		log_info("nothing matches; the daemon's summary reaches back to %s", buffer_string(&start));
+	else if (arguments->since_ns && arguments->since_ns < request.start_ns)
+		log_info("the daemon's summary reaches back only to %s", buffer_string(&start));
+	return flush(events);
+}
+
+static int print_summaries(struct events *events)
+{
+	int r = 0;
+
+	for (size_t i = 0; r == 0 && i < probe_set_count; i++)
+		if (events->arguments.common.options.chosen[i])
+			r = print_summary(events, i);
+	return r;
+}
+
 static int print_one(struct events *events)
 {
 	struct buffer *error = &events->error;
@@ -220,6 +257,7 @@ int command_events(int argc, char **argv)
 	};
 	r = arguments->id	 ? print_one(&events)
 	    : arguments->running ? print_running(&events)
+	    : arguments->top	 ? print_summaries(&events)
 				 : print_kept(&events);
 	if (r == 0 || events.reader_left)
 		return EXIT_SUCCESS;
@@ -227,5 +265,5 @@ int command_events(int argc, char **argv)
 		log_error("%s", buffer_string(&events.error));
 	else
 		log_errno(r, "cannot read the daemon's records");
-	return EXIT_FAILURE;
+	return r == -EOPNOTSUPP ? EXIT_USAGE : EXIT_FAILURE;
 }

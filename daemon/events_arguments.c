@@ -10,6 +10,7 @@ enum {
 	OPTION_FOLLOW,
 	OPTION_ID,
 	OPTION_RUNNING,
+	OPTION_TOP,
 };
 
 static const struct option options[] = {
@@ -18,6 +19,7 @@ static const struct option options[] = {
 	{ "follow", no_argument, NULL, OPTION_FOLLOW },
 	{ "id", required_argument, NULL, OPTION_ID },
 	{ "running", no_argument, NULL, OPTION_RUNNING },
+	{ "top", no_argument, NULL, OPTION_TOP },
 	{ 0 },
 };
 
@@ -30,7 +32,8 @@ static const char help[] =
 	"  -f, --follow           Go on printing records as they are kept.\n"
 	"  -d, --duration SECONDS Stop following after this long.\n"
 	"  --id ID                One record in full, with its time drawn as a bar.\n"
-	"  --running              What is in progress now, in place of what is kept.\n" FILTERS_HELP
+	"  --running              What is in progress now, in place of what is kept.\n"
+	"  --top                  The processes and files with most block I/O in that time.\n" FILTERS_HELP
 	"  -c, --config FILE      The daemon's settings, which name its socket.\n" SETTINGS_OPTIONS_HELP;
 
 static void take_option(void *user, int option, const char *value)
@@ -42,6 +45,7 @@ static void take_option(void *user, int option, const char *value)
 	arguments->id = option == OPTION_ID ? value : arguments->id;
 	arguments->follow |= option == OPTION_FOLLOW || option == 'f';
 	arguments->running |= option == OPTION_RUNNING;
+	arguments->top |= option == OPTION_TOP;
 }
 
 static int parse_times(struct events_arguments *arguments)
@@ -76,6 +80,24 @@ static int check_running(struct trace_arguments *common)
 	return CARRY_ON;
 }
 
+static int check_top(struct trace_arguments *common)
+{
+	const struct task_filter *filter = &common->options.filter.task;
+	bool any = false;
+
+	for (size_t i = 0; i < probe_set_count; i++) {
+		common->options.chosen[i] &= probe_sets[i]->print_summary != NULL;
+		any |= common->options.chosen[i];
+	}
+	if (!any)
+		return arguments_fault("no chosen set can honour --top: they keep no summary");
+	if (filter->pid || filter->tid || filter->uid != NO_UID || filter->failures_only ||
+	    filter->slower_ns || common->cgroup)
+		return arguments_fault(
+			"--top adds events up by name, so it cannot go with -p, -L, -u, -x, --slower or --cgroup; try -n, --unit or --container");
+	return CARRY_ON;
+}
+
 int events_arguments_parse(struct events_arguments *arguments, int argc, char **argv)
 {
 	const struct daemon_reader reader = { help, "f", options, take_option, arguments };
@@ -85,8 +107,8 @@ int events_arguments_parse(struct events_arguments *arguments, int argc, char **
 
 	if (status != CARRY_ON)
 		return status;
-	if (arguments->follow + arguments->running + !!arguments->id > 1)
-		return arguments_fault("give only one of --follow, --id and --running");
+	if (arguments->follow + arguments->running + arguments->top + !!arguments->id > 1)
+		return arguments_fault("give only one of --follow, --id, --running and --top");
 	if (arguments->common.duration_ns && !arguments->follow)
 		return arguments_fault("-d goes with --follow; for the last 10 minutes, use --since -10m");
 	if (arguments->common.options.histogram)
@@ -95,6 +117,9 @@ int events_arguments_parse(struct events_arguments *arguments, int argc, char **
 	if (arguments->id && !kept_id_parse(arguments->id, &id, &run))
 		return arguments_fault("bad value \"%s\" for --id: expected an id such as " KEPT_ID_EXAMPLE,
 				       arguments->id);
-	status = arguments->running ? check_running(&arguments->common) : CARRY_ON;
+	if (arguments->running)
+		status = check_running(&arguments->common);
+	else if (arguments->top)
+		status = check_top(&arguments->common);
 	return status == CARRY_ON ? parse_times(arguments) : status;
 }

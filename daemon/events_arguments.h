@@ -8,7 +8,7 @@ struct events_arguments {
 	struct trace_arguments common;
 	uint64_t since_ns, until_ns; /* since 1970; 0 for no such bound */
 	const char *id;		     /* well formed, or NULL */
-	bool follow, running;
+	bool follow, running, top;
 
 	const char *since, *until; /* as they were typed */
 };

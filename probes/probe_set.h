@@ -65,6 +65,17 @@ struct probe {
 
 struct probe_service;
 struct record;
+struct record_filter;
+
+struct summary_request {
+	const struct probe_set *set;
+	const void *settings; /* with the set's own options */
+	const struct record_filter *filter;
+	bool json, wide;
+	struct buffer
+		*error; /* for the cause, if it fails with -EOPNOTSUPP for an option that it cannot honour */
+	uint64_t start_ns; /* for the set to fill in: how far back its summary reaches, since 1970 */
+};
 
 struct probe_set {
 	const char *name;
@@ -132,6 +143,14 @@ struct probe_set {
 	/* In `sonde events` too: whether a record passes those of `trace_options` that are marked `filters`.
 	 */
 	bool (*matches)(const void *settings, const struct record *record);
+	/*
+	 * In `sonde events --top`: prints what the daemon's `answer` made of "summary SINCE UNTIL", and
+	 * returns how many rows that was. The times are nanoseconds since 1970, or 0 for no bound.
+	 */
+	int (*print_summary)(struct summary_request *request, const struct buffer *answer,
+			     struct buffer *out);
+	/* When sonde exits, if the set has left something at probe_heirloom(). */
+	void (*free_heirloom)(void *heirloom);
 };
 
 /* ---- Loading: from `load` or a job ---- */
@@ -176,6 +195,10 @@ void probe_log(const struct probe *probe, int priority, const char *format, ...)
 
 /* Any thread, from `load` to `stop`. The running service, which must be among the set's. */
 struct probe *probe_service(const struct probe *probe, const struct probe_service *service);
+
+/* From `start` to `stop`. The place for what a set hands on to itself when a reload restarts it; NULL at
+ * first. */
+void **probe_heirloom(struct probe *probe);
 
 /* ---- Slow work ---- */
 

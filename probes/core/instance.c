@@ -240,6 +240,14 @@ void instance_follow_keep(struct instance *instance)
 	instance->probe.summary_bytes = keep_summary_bytes(keep);
 }
 
+void **probe_heirloom(struct probe *probe)
+{
+	struct slot *slot = instance_of(probe)->slot;
+
+	slot->free_heirloom = probe->set->free_heirloom;
+	return &slot->heirloom;
+}
+
 void instance_start(struct probes *probes, struct slot *slot)
 {
 	struct set_settings *settings = TAKE_PTR(slot->wanted);

@@ -82,6 +82,8 @@ struct slot {
 	struct instance *current, *leaving;
 	uint64_t blind_since_ns; /* while a set restarts, or else 0 */
 	uint64_t blind_ns;	 /* of its earlier restarts */
+	void *heirloom;
+	void (*free_heirloom)(void *heirloom);
 };
 
 enum {

@@ -328,6 +328,9 @@ void probes_free(struct probes *probes)
 		set_settings_free(TAKE_PTR(slot->wanted));
 	while (!is_empty(probes))
 		worker_wait(probes->worker);
+	FOREACH_SLOT (slot, probes->sets)
+		if (slot->heirloom)
+			slot->free_heirloom(slot->heirloom);
 	worker_free(probes->worker);
 	sd_event_source_disable_unref(probes->timer);
 	sd_event_source_disable_unref(probes->catch_up);

@@ -35,8 +35,9 @@ def bursts(mode, path, count, cgroup=SCOPE):
         yield burst
 
 
-def sonde(disk):
-    return Daemon(running("io"), SCOPE, {"io.devices": disk.name}, prefix=pinned(OTHER_CPU))
+def sonde(disk, keep="24h"):
+    settings = {"io.devices": disk.name, "events.keep": keep}
+    return Daemon(running("io"), SCOPE, settings, prefix=pinned(OTHER_CPU))
 
 
 @contextlib.contextmanager
@@ -97,6 +98,25 @@ def join_cost():
         report("on against off", paired(readers, ROUNDS).added("yes", "no"), "us")
 
 
+def summary_cost():
+    heading("io: added by the summary of files, against keep = 0")
+    with contextlib.ExitStack() as stack:
+        reads, writes, daemons = {}, {}, {}
+        for name, keep in (("on", "24h"), ("off", "0"), ("noise", "0")):
+            disk, scope = stack.enter_context(LoopDisk("ext4")), stack.enter_context(Cgroup())
+            reads[name] = stack.enter_context(bursts("read", cold_file(disk / "read", MIB), READS, scope))
+            writes[name] = stack.enter_context(bursts("write", disk / "write", WRITES, scope))
+            settings = {"io.devices": disk.name, "events.keep": keep}
+            daemons[name] = stack.enter_context(Daemon(["io"], scope, settings, prefix=pinned(OTHER_CPU)))
+        samples = paired(reads, 5 * ROUNDS)
+        assert daemons["on"].events("--top", "/read$")[0]["read_bytes"] >= 5 * ROUNDS * READS * 4 * KIB
+        report("a 4 KiB direct read: noise floor", samples.added("noise", "off"), "us")
+        report("a 4 KiB direct read", samples.added("on", "off"), "us", at_most=0.2)
+        samples = paired(writes, ROUNDS)
+        report("a buffered 4 KiB write: noise floor", samples.added("noise", "off"), "us")
+        report("a buffered 4 KiB write", samples.added("on", "off"), "us")
+
+
 def buffered_writes(disk, filesystem):
     heading(f"io: added to a buffered 4 KiB write to a new page ({filesystem})")
     # The same writes to tmpfs pass none of sonde's hooks, so dividing by them takes out the machine's drift.
@@ -115,8 +135,8 @@ def buffered_writes(disk, filesystem):
         report("sonde", percent * toggled(ratio, lambda: sonde(disk), CYCLES, BURSTS), "%", at_most=5)
 
 
-def own_cost(disk):
-    heading("io: sonde's own CPU")
+def own_cost(disk, keep):
+    heading(f"io: sonde's own CPU, with keep = {keep}")
     disk.tune("nomerges", 2)
     cold_file(disk / "read", 4 * MIB)
     load = [
@@ -128,7 +148,7 @@ def own_cost(disk):
         "--direct=1",
     ]
     load += ["--ioengine=io_uring", "--iodepth=64", "--iodepth_batch=32", "--time_based", "--runtime=3"]
-    with sonde(disk) as daemon:
+    with sonde(disk, keep) as daemon:
         before = cpu_ns(daemon.pid)
         command(*pinned(WORK_CPU, SCOPE.command(load) if SCOPE else load))
         metrics = daemon.metrics()
@@ -142,9 +162,11 @@ def own_cost(disk):
 def main():
     direct_reads()
     join_cost()
+    summary_cost()
     with LoopDisk("ext4") as disk:
         buffered_writes(disk, "ext4")
-        own_cost(disk)
+        own_cost(disk, "24h")
+        own_cost(disk, "0")
     with LoopDisk("xfs") as disk:
         buffered_writes(disk, "XFS")
 

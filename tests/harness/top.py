@@ -23,7 +23,9 @@ UNITS = {"": 1, "k": 1e3, "ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1, "B": 1, "K
 
 
 def arguments(sonde, *options):
-    return ["top", "-c", "/dev/null", "-o", f"daemon.socket={sonde.socket}", *map(str, options)]
+    """With no `sonde`, they are for the installed service."""
+    settings = ["-c", "/dev/null", "-o", f"daemon.socket={sonde.socket}"] if sonde else []
+    return ["top", *settings, *map(str, options)]
 
 
 def piped(sonde, *options):
@@ -86,7 +88,7 @@ class Stream(pyte.ByteStream):
 class Terminal:
     """`sonde top` on a pseudo-terminal of 80x24."""
 
-    def __init__(self, sonde, *options, env=None):
+    def __init__(self, sonde, *options, env=None, program=SONDE):
         self._master, self._slave = os.openpty()
         self.screen = Xterm(80, 24)
         self._stream = Stream(self.screen)
@@ -94,7 +96,7 @@ class Terminal:
         self.resize(80, 24)
         self._modes = termios.tcgetattr(self._slave)
         self.process = subprocess.Popen(
-            ["setsid", "--ctty", SONDE, *arguments(sonde, *options)],
+            ["setsid", "--ctty", program, *arguments(sonde, *options)],
             stdin=self._slave,
             stdout=self._slave,
             stderr=self._slave,

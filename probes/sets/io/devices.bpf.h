@@ -70,6 +70,39 @@ static __always_inline bool inode_followed(struct inode___io *inode)
 	return filesystem->s_magic == BTRFS_MAGIC;
 }
 
+/* Ones in each byte of the word that is not zero. */
+static __always_inline __u64 bytes_in_use(__u64 word)
+{
+	const __u64 lows = 0x7f7f7f7f7f7f7f7f;
+
+	return (((word | ((word & lows) + lows)) & ~lows) >> 7) * 0xff;
+}
+
+/*
+ * Of a page cache that is followed: false if it is that of a btrfs which goes by the name of some other disk.
+ * That is only one of its disks, so this is too rough for anything but to spare the naming of files.
+ */
+__noinline int is_likely_watched(__u64 mapping)
+{
+	struct super_block___io *filesystem = BPF_CORE_READ((struct address_space *)mapping, host, i_sb);
+	__u64 name[2];
+
+	if (!config.watch_count || BPF_CORE_READ(filesystem, s_magic) != BTRFS_MAGIC)
+		return true;
+	bpf_core_read(name, sizeof(name), &filesystem->s_id);
+	if (STARTS_WITH(name[0], "dm-") || STARTS_WITH(name[0], "md") || STARTS_WITH(name[0], "bcache") ||
+	    STARTS_WITH(name[0], "drbd"))
+		return true;
+	/* A partition's name starts with its disk's. */
+	for (__u32 i = 0; i < IO_DEVICES_MAX && i < config.watch_count; i++) {
+		__u64 low = config.watches[i].disk[0], high = config.watches[i].disk[1];
+
+		if ((name[0] & bytes_in_use(low)) == low && (name[1] & bytes_in_use(high)) == high)
+			return true;
+	}
+	return false;
+}
+
 /* For the journals, whose tracepoints give only a dev_t. */
 static __always_inline bool filesystem_followed(__u32 device)
 {

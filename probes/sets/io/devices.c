@@ -104,3 +104,17 @@ void io_device_add_family(const char *directory, const char *name, struct io_dev
 	add_listed(directory, name, "", name, family);
 	add_listed(directory, name, "holders", "", family);
 }
+
+bool io_device_is_among(const char *directory, const char *label, const struct string_list *names)
+{
+	for (size_t i = 0; i < names->count; i++) {
+		const char *name = names->items[i];
+		struct io_watch watch = { 0 };
+
+		if (*name == '/')
+			io_device_resolve(directory, name, &watch);
+		if (strcmp(label, *name == '/' ? (const char *)watch.label : name) == 0)
+			return true;
+	}
+	return names->count == 0;
+}

@@ -5,6 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "config/setting.h"
 #include "probes/sets/io/io_event.h"
 
 #define IO_SYSFS_DEVICES "/sys/class/block"
@@ -14,6 +15,9 @@
  * watch then waits for a disk of that name. -ENOTBLK for a path that is something else.
  */
 int io_device_resolve(const char *directory, const char *name, struct io_watch *watch);
+
+/* Whether `label` is that of one of these names or paths, or there are none. */
+bool io_device_is_among(const char *directory, const char *label, const struct string_list *names);
 
 /* In the kernel's own encoding, which is not that of stat(). */
 struct io_device_numbers {

@@ -11,6 +11,7 @@
 #include "probes/sets/io/btrfs.bpf.h"
 #include "probes/sets/io/devices.bpf.h"
 #include "probes/sets/io/dirty_tables.bpf.h"
+#include "probes/sets/io/summary.bpf.h"
 
 #define FOLIO_RANGES_MAX 256
 #define SHORTCUTS_MAX 64
@@ -120,6 +121,17 @@ __noinline int changes_nothing(__u64 mapping, __u32 origin, __u32 state)
 	return !state && !(file && file->last == origin) && is_redirtying(mapping);
 }
 
+static __always_inline void name_dirtied(struct dirty_file *file, __u64 mapping, __u32 origin, __u32 bytes)
+{
+	if (origin == ORIGIN_UNKNOWN || in_kernel_thread() || (config.summary && !is_likely_watched(mapping)))
+		return;
+	/* A device's cache is mostly a filesystem's metadata, and is a file only to a call that names it. */
+	if (config.summary && file->flags & FILE_DEVICE &&
+	    !file_uses_cache((__u64)current_file(current_first_argument()), mapping))
+		return;
+	file->path = name_file(mapping, 0, bytes) ?: file->path;
+}
+
 /* The kernel holds the page cache's lock here, or the inode's, so a file's entries change on one CPU at a
  * time. */
 __noinline int note_dirtier(__u64 mapping, __u64 index, __u32 pages, __u32 origin, __u32 state)
@@ -137,9 +149,8 @@ __noinline int note_dirtier(__u64 mapping, __u64 index, __u32 pages, __u32 origi
 	was_clean = state & CACHE_WAS_CLEAN && !may_be_in_journal(file);
 
 	origin_keep(origin);
-	if (sonde.recording && origin != ORIGIN_UNKNOWN && !in_kernel_thread() &&
-	    (was_clean || origin != file->last || !file->path))
-		file->path = note_path(mapping, 0);
+	if (files_wanted() && (was_clean || origin != file->last || !file->path))
+		name_dirtied(file, mapping, origin, pages << config.page_shift);
 	file->last = origin;
 	file->stamp = 0;
 	file->used_s = clock_s;
@@ -210,10 +221,14 @@ static __always_inline int on_dirty(__u64 *ctx)
 		origin = btrfs_tree_dirtier((__u64)BPF_CORE_READ(inode, i_sb, s_fs_info), origin);
 		stamp = 0;
 	}
-	if (file && !file->epoch && file->first == origin)
-		file->stamp = stamp;
-	else
+	if (!file || file->epoch || file->first != origin) {
 		note_folio(mapping, ADDRESS_ARGUMENT(ctx, 0), origin, was_clean);
+		return 0;
+	}
+	/* So many folios make a heavy file, which may have had no name, or have a new one. */
+	if (config.summary && (stamp ? stamp == file->stamp : ++file->shortcuts % SHORTCUTS_MAX == 0))
+		name_dirtied(file, mapping, origin, FILE_HEAVY << WEIGHT_SHIFT);
+	file->stamp = stamp;
 	return 0;
 }
 

@@ -1,6 +1,7 @@
 /* The io set: block I/O, charged to the process that caused it. io.bpf.c has the plan of the kernel side. */
 #include <errno.h>
 
+#include "base/cleanup.h"
 #include "base/clock.h"
 #include "exporters/series_hash.h"
 #include "probes/activity/service.h"
@@ -8,6 +9,7 @@
 #include "probes/sets/io/names.h"
 #include "probes/sets/io/records.h"
 #include "probes/sets/io/settings.h"
+#include "probes/sets/io/summary_report.h"
 
 enum {
 	BYTES,
@@ -66,6 +68,8 @@ struct io_state {
 	struct io_programs *programs;
 	struct io_records *records; /* if any are wished for */
 	struct activity_member member;
+	struct io_summary *summary; /* while records are kept; it is the set's heirloom */
+	uint64_t wall_offset_ns;
 };
 
 static int io_load(struct probe *probe)
@@ -90,10 +94,53 @@ static void io_unload(struct probe *probe)
 	io_programs_free(state->programs);
 }
 
+static void describe(void *user, const struct io_completion *event, union io_subject *subject)
+{
+	const struct task_id *task = event->header.flags & IO_HAS_ORIGIN ? &event->origin.task : NULL;
+	bool is_data = event->header.cause == IO_FOREGROUND || event->header.cause == IO_WRITEBACK;
+	struct probe *probe = user;
+	const char *path = io_records_path(probe, ((struct io_state *)probe->state)->records, event);
+
+	*subject = (union io_subject){ {
+		.device = event->device,
+		.name = *probe_cgroup_name(probe, task ? task->cgroup_id : 0),
+		.comm = task ? task->comm : "",
+		.file = path ?: "",
+		.kind = path	  ? IO_KIND_FILE
+			: is_data ? IO_KIND_OTHER
+				  : io_cause_name(event->header.cause),
+	} };
+}
+
+static void free_summary(void *summary)
+{
+	io_summary_free(summary);
+}
+
+static int start_summary(struct probe *probe, struct io_state *state)
+{
+	void **heirloom = probe_heirloom(probe);
+
+	if (!probe->keep_ns) {
+		io_summary_free(TAKE_PTR(*heirloom));
+		return 0;
+	}
+	state->summary = *heirloom = *heirloom ?: io_summary_new(clock_ns(CLOCK_REALTIME));
+	if (!state->summary)
+		return probe_fail(probe, ENOMEM, "out of memory");
+	io_summary_set_describer(state->summary, describe, probe);
+	return 0;
+}
+
 static void io_tick(struct probe *probe, uint64_t now_ns)
 {
 	struct io_state *state = probe->state;
 
+	if (state->summary) {
+		state->wall_offset_ns = clock_ns(CLOCK_REALTIME) - monotonic_ns();
+		io_summary_set_limits(state->summary, probe->keep_ns, probe->summary_bytes);
+		io_summary_advance(state->summary, now_ns + state->wall_offset_ns);
+	}
 	io_programs_refresh(probe, state->programs, now_ns);
 	io_programs_find_unseen(probe, state->programs, now_ns - NS_PER_S);
 	io_programs_sweep(probe, state->programs, now_ns);
@@ -119,11 +166,12 @@ static bool io_configure(struct probe *probe, const void *old _unused_)
 static int io_start(struct probe *probe)
 {
 	struct io_state *state = probe->state;
+	int r = start_summary(probe, state);
 
 	activities_enter(&state->member, probe, ACTIVITY_OBSERVER);
 	io_configure(probe, NULL);
 	io_tick(probe, monotonic_ns());
-	return 0;
+	return r;
 }
 
 static void io_stop(struct probe *probe)
@@ -131,6 +179,8 @@ static void io_stop(struct probe *probe)
 	struct io_state *state = probe->state;
 
 	activities_leave(&state->member);
+	if (state->summary)
+		io_summary_set_describer(TAKE_PTR(state->summary), NULL, NULL);
 }
 
 static struct series *look_up(struct probe *probe, size_t metric, const struct io_completion *event)
@@ -163,6 +213,16 @@ static struct series *series_of(struct probe *probe, size_t metric, struct serie
 		       ?: metric_remember(probe->metrics[metric], key, look_up(probe, metric, event));
 }
 
+static void count_bytes(struct probe *probe, struct series_hash key, const struct io_completion *event)
+{
+	struct io_state *state = probe->state;
+
+	series_add(series_of(probe, BYTES, key, event), event->bytes);
+	if (state->summary && event->header.op <= IO_WRITE &&
+	    io_summary_count(state->summary, event->header.time_ns + state->wall_offset_ns, key, event) < 0)
+		probe_count_lost(probe, LOSS_MAP_FULL, 1);
+}
+
 /* Returns the histogram that observed it, if any did. */
 static struct series *count(struct probe *probe, const struct io_completion *event)
 {
@@ -171,7 +231,7 @@ static struct series *count(struct probe *probe, const struct io_completion *eve
 	struct series *timed;
 
 	if (event->bytes && !(header->flags & IO_REFUSED))
-		series_add(series_of(probe, BYTES, key, event), event->bytes);
+		count_bytes(probe, key, event);
 	if (header->flags & IO_UNSEEN && event->requests)
 		series_add(series_of(probe, OPERATIONS, key, event), event->requests);
 	if (!(header->flags & IO_FIRST_PIECE))
@@ -238,6 +298,11 @@ static void io_draw(struct probe *probe, struct buffer *out)
 	io_records_draw(state->records, out);
 }
 
+static int io_answer(struct probe *probe, char *question, struct buffer *reply)
+{
+	return io_summary_answer(((struct io_state *)probe->state)->summary, question, reply);
+}
+
 static int io_check(const void *settings, struct buffer *cause)
 {
 	const struct string_list *names = &((const struct io_settings *)settings)->devices;
@@ -275,4 +340,7 @@ const struct probe_set io_set = {
 	.collect = io_collect,
 	.draw = io_draw,
 	.matches = io_records_match,
+	.answer = io_answer,
+	.print_summary = io_summary_print,
+	.free_heirloom = free_summary,
 };

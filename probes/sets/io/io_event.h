@@ -11,6 +11,7 @@
 #define IO_KERNEL_FRAMES 48
 #define IO_USER_FRAMES 32
 #define IO_BUILD_ID_SIZE 20
+#define IO_NAMES_A_SECOND 128 /* of files, in the daemon: see summary.bpf.h */
 #define IO_NO_SYSCALL 0xffff
 
 enum io_op {
@@ -48,6 +49,7 @@ struct io_config {
 	__u32 by_sector;
 	__u32 stacks;
 	__u32 peers;
+	__u32 summary; /* files are named as summary.bpf.h has it */
 	__u32 page_shift;
 	__u32 spare_flights;  /* how many entries of finished bios may stay */
 	__u32 flush_sequence; /* RQF_FLUSH_SEQ */
@@ -99,7 +101,7 @@ struct io_header {
 #define IO_REFUSED 16	  /* it failed before it became a request, so the device counts no bytes */
 #define IO_UNSEEN 32	  /* its completion reached no hook, so it has `requests` in place of a duration */
 
-/* The part of a completed request that has one origin and file. Metrics need IO_COMPLETION_BRIEF bytes. */
+/* The part of a completed request that has one origin and file. Counting needs IO_COMPLETION_BRIEF bytes. */
 struct io_completion {
 	struct io_header header;
 	union {
@@ -108,9 +110,9 @@ struct io_completion {
 	};
 	__u64 bytes;
 	char device[IO_DEVICE_NAME_SIZE];
+	__u64 file; /* the id of an io_path_note, or 0 */
 	struct io_origin origin;
 	__u64 sector;
-	__u64 file; /* the id of an io_path_note, or 0 */
 	char submitter[COMM_SIZE];
 };
 

@@ -123,6 +123,7 @@ struct super_block___io {
 	unsigned long s_magic;
 	struct block_device *s_bdev;
 	void *s_fs_info;
+	char s_id[32];
 };
 
 struct inode___io {
@@ -266,6 +267,10 @@ static __always_inline __u64 word_at(__u64 address)
 
 /* A tracepoint's argument as a number, which unlike a typed pointer can be passed to a global function. */
 #define ADDRESS_ARGUMENT(ctx, n) word_at((__u64)(ctx) + 8 * (n))
+
+/* Whether eight bytes of a name start with this literal, of at most eight. */
+#define STARTS_WITH(word, literal)                                                                           \
+	(!(((word) ^ *(const __u64 *)(const char[9]){ literal }) << 8 * (9 - sizeof(literal))))
 
 static __always_inline __u64 mix(__u64 hash, __u64 word)
 {

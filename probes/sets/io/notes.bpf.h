@@ -1,5 +1,5 @@
 /*
- * Paths and call stacks, for `sonde trace` only. Each is taken while its process runs, sent to user space
+ * Paths, and for `sonde trace` call stacks. Each is taken while its process runs, sent to user space
  * once, and from then on carried as an id. A path is the one that the origin saw at the time; when the origin
  * has the file neither open nor mapped, and it is not on the origin's root filesystem, the mount point is
  * missing.
@@ -113,27 +113,28 @@ static __always_inline struct file *find_open_file(int slot, struct path_room *r
 	return BPF_CORE_READ((struct vm_area_struct *)node, vm_file);
 }
 
-/* The id of the path of the file with this page cache, or 0. `open_file` may be 0. */
-__noinline __u64 note_path(__u64 mapping, __u64 open_file)
+enum path_result {
+	PATH_LOST,   /* for want of room */
+	PATH_NONE,   /* the inode has no name */
+	PATH_CLOSED, /* sent, but with no open file to tell where it is mounted */
+	PATH_OPEN,
+};
+
+/* Sends the path of the file with this page cache. `open_file` may be 0. Inline, as calls nest only 8 deep.
+ */
+static __always_inline enum path_result send_path(__u64 id, __u64 mapping, __u64 open_file)
 {
 	struct inode___io *inode = BPF_CORE_READ((struct address_space *)mapping, host);
 	struct vfsmount *root = BPF_CORE_READ(current_task(), fs, root.mnt);
 	struct dentry *dentry = inode_dentry(inode);
 	struct file *file = (struct file *)open_file;
-	__u64 id = mix(mix(mapping, (__u64)root), BPF_CORE_READ(inode, i_ino));
-	struct path_room *room;
+	int slot = io_path_room_claim();
+	struct path_room *room = io_path_room_at(slot);
+	enum path_result result = PATH_NONE;
 	__u32 size;
-	int slot;
 
-	id = mix(mix(id, (__u64)BPF_CORE_READ(dentry, d_parent)), bpf_ktime_get_ns() >> PATH_AGE_SHIFT);
-	id = mix(id, BPF_CORE_READ((struct dentry___io *)dentry, d_name.hash)) | 1;
-	if (note_known(id))
-		return id;
-	slot = io_path_room_claim();
-	room = io_path_room_at(slot);
 	if (!room)
-		return 0;
-
+		return PATH_LOST;
 	room->mapping = mapping;
 	if (!file)
 		file = find_open_file(slot, room);
@@ -147,7 +148,7 @@ __noinline __u64 note_path(__u64 mapping, __u64 open_file)
 		path_walk_start(&room->walk, dentry, on_root ? root : NULL);
 	} else {
 		io_path_room_release(slot);
-		return 0;
+		return PATH_NONE;
 	}
 	walk_path(slot);
 
@@ -157,11 +158,35 @@ __noinline __u64 note_path(__u64 mapping, __u64 open_file)
 	size = room->walk.size;
 	if (size > sizeof(room->names))
 		size = sizeof(room->names);
-	/* Without an open file, look again next time: exec reads a program before it maps it. */
-	if (sonde_submit(&room->note, sizeof(room->note) + size) && file)
-		note_remember(id);
+	/* With no mount and no names, it is an inode that a filesystem keeps for itself. */
+	if (size || room->note.whole)
+		result = !sonde_submit(&room->note, sizeof(room->note) + size) ? PATH_LOST
+			 : file						       ? PATH_OPEN
+									       : PATH_CLOSED;
 	io_path_room_release(slot);
-	return id;
+	return result;
+}
+
+/* For a trace: the id of that path, or 0. */
+__noinline __u64 note_path(__u64 mapping, __u64 open_file)
+{
+	struct inode___io *inode = BPF_CORE_READ((struct address_space *)mapping, host);
+	struct vfsmount *root = BPF_CORE_READ(current_task(), fs, root.mnt);
+	struct dentry *dentry = inode_dentry(inode);
+	__u64 id = mix(mix(mapping, (__u64)root), BPF_CORE_READ(inode, i_ino));
+	enum path_result result;
+
+	if (!sonde.recording)
+		return 0;
+	id = mix(mix(id, (__u64)BPF_CORE_READ(dentry, d_parent)), bpf_ktime_get_ns() >> PATH_AGE_SHIFT);
+	id = mix(id, BPF_CORE_READ((struct dentry___io *)dentry, d_name.hash)) | 1;
+	if (note_known(id))
+		return id;
+	result = send_path(id, mapping, open_file);
+	/* Without an open file, look again next time: exec reads a program before it maps it. */
+	if (result == PATH_OPEN)
+		note_remember(id);
+	return result == PATH_NONE ? 0 : id;
 }
 
 static __always_inline __u64 note_open_file(struct file *file)

@@ -38,6 +38,12 @@ struct io_notes *io_notes_new(void (*forget)(void *user, uint64_t id), void *use
 	return notes;
 }
 
+void io_notes_keep_few(struct io_notes *notes)
+{
+	notes->table.max_entries = IO_FEW_NOTES;
+	notes->table.max_bytes = IO_FEW_NOTE_BYTES;
+}
+
 void io_notes_free(struct io_notes *notes)
 {
 	if (notes)

@@ -112,6 +112,7 @@ static int configure(struct probe *probe, struct io_config *config)
 	config->last_sector = last;
 	config->stacks = settings->stack;
 	config->peers = settings->peer;
+	config->summary = probe->keep_ns && !probe->recording;
 	config->spare_flights = settings->tracked_bios / 8;
 	config->page_shift = __builtin_ctzl(sysconf(_SC_PAGESIZE));
 	config->flush_sequence = 1U << flush_sequence_bit(probe_kernel_btf(probe));

@@ -83,6 +83,8 @@ struct io_records *io_records_new(struct probe *probe, struct io_programs *progr
 	if (!records)
 		return NULL;
 	records->notes = io_notes_new(io_programs_forget_note, programs);
+	if (records->notes && !probe->recording)
+		io_notes_keep_few(records->notes);
 	if (settings->stack)
 		records->stacks = io_stacks_new(probe, read_kernel_symbols(probe));
 	if (settings->top)
@@ -111,6 +113,24 @@ static const char *find_path(struct io_records *records, uint64_t id)
 	return note && note->count ? note->lines[0] : NULL;
 }
 
+/* In the daemon a device's id is that of all its blocks, whether a filesystem or a process has asked for
+ * them. */
+const char *io_records_path(const struct probe *probe, struct io_records *records,
+			    const struct io_completion *event)
+{
+	return !probe->recording && event->header.cause == IO_METADATA ? NULL
+								       : find_path(records, event->file);
+}
+
+/* Whether it is only the end of the path that is known already. */
+static bool tells_less(const char *known, const char *path)
+{
+	const char *end = strchr(path, '/');
+
+	return known && end != path && end && strlen(known) >= strlen(end) &&
+	       strcmp(known + strlen(known) - strlen(end), end) == 0;
+}
+
 void io_records_note(struct io_records *records, const struct io_header *event, size_t size)
 {
 	const struct io_path_note *path = (const struct io_path_note *)event;
@@ -121,7 +141,8 @@ void io_records_note(struct io_records *records, const struct io_header *event, 
 	if (event->kind == IO_EVENT_PATH && size >= sizeof(*path)) {
 		path_put_names(text, (const char *)(path + 1), size - sizeof(*path), path->whole);
 		buffer_putc(text, '\0');
-		io_notes_put(records->notes, path->id, buffer_string(text), text->size);
+		if (!tells_less(find_path(records, path->id), buffer_string(text)))
+			io_notes_put(records->notes, path->id, buffer_string(text), text->size);
 	} else if (event->kind == IO_EVENT_STACK && size >= sizeof(*stack) && records->stacks) {
 		io_stacks_describe(records->stacks, stack, find_path(records, stack->program), text);
 		io_notes_put(records->notes, stack->id, buffer_string(text), text->size);
@@ -180,7 +201,7 @@ static void offer(struct probe *probe, struct io_records *records, struct activi
 		[DURATION] =
 			header->flags & IO_HAS_DURATION ? DURATION_VALUE(event->duration_ns) : NULL_VALUE,
 		[ERROR] = text_value(io_status_name(header->status)),
-		[FILE_PATH] = text_value(find_path(records, event->file)),
+		[FILE_PATH] = text_value(io_records_path(probe, records, event)),
 	};
 	struct record record = {
 		.time_ns = header->time_ns,
@@ -192,7 +213,7 @@ static void offer(struct probe *probe, struct io_records *records, struct activi
 		.series = { timed },
 	};
 
-	if (event->file && values[FILE_PATH].type == VALUE_NULL)
+	if (probe->recording && event->file && values[FILE_PATH].type == VALUE_NULL)
 		probe_count_lost(probe, LOSS_MAP_FULL, 1);
 	if (records->top) {
 		add_to_top(probe, records, event, &record);
@@ -230,16 +251,6 @@ void io_records_completion(struct probe *probe, struct io_records *records, stru
 	offer(probe, records, activities, &whole, size >= sizeof(whole), timed);
 }
 
-static bool is_on_device(const struct record *record, const char *name)
-{
-	struct io_watch watch = { 0 };
-
-	if (*name == '/')
-		io_device_resolve(IO_SYSFS_DEVICES, name, &watch);
-	return record->values[DEVICE].type == VALUE_TEXT &&
-	       strcmp(record->values[DEVICE].text, *name == '/' ? (const char *)watch.label : name) == 0;
-}
-
 bool io_records_match(const void *own, const struct record *record)
 {
 	const struct value *sector = &record->values[SECTOR], *bytes = &record->values[BYTES];
@@ -250,10 +261,10 @@ bool io_records_match(const void *own, const struct record *record)
 	    (sector->type == VALUE_NULL || !bytes->number || sector->number > last ||
 	     sector->number + bytes->number / 512 <= first))
 		return false;
-	for (size_t i = 0; i < settings->traced_devices.count; i++)
-		if (is_on_device(record, settings->traced_devices.items[i]))
-			return true;
-	return settings->traced_devices.count == 0;
+	return io_device_is_among(IO_SYSFS_DEVICES,
+				  record->values[DEVICE].type == VALUE_TEXT ? record->values[DEVICE].text
+									    : "",
+				  &settings->traced_devices);
 }
 
 void io_records_draw(struct io_records *records, struct buffer *out)

@@ -15,6 +15,9 @@ void io_records_free(struct io_records *records);
 
 /* A path or a stack, which later completions name by its id. */
 void io_records_note(struct io_records *records, const struct io_header *event, size_t size);
+/* Of its file, or NULL. Valid until the next note. */
+const char *io_records_path(const struct probe *probe, struct io_records *records,
+			    const struct io_completion *event);
 /* `activities` may be NULL. */
 void io_records_completion(struct probe *probe, struct io_records *records, struct activities *activities,
 			   const struct io_completion *event, size_t size, struct series *timed);

@@ -66,10 +66,6 @@ __noinline __u64 current_duty(void)
 	return word_at((__u64)queue + bpf_core_field_offset(struct workqueue_struct, name));
 }
 
-/* Whether eight bytes of a name start with this literal, of at most eight. */
-#define STARTS_WITH(word, literal)                                                                           \
-	(!(((word) ^ *(const __u64 *)(const char[9]){ literal }) << 8 * (9 - sizeof(literal))))
-
 /*
  * Whether the current task is a kernel thread with which a filesystem finishes what others began. Other
  * kernel threads, such as a loop device's or the NFS server's, are users of the filesystem in their own

@@ -131,13 +131,18 @@ __noinline int inherit(int slot, __u64 clone, __u32 flags)
 /* ---- Files ---- */
 
 /*
- * The file of a direct I/O, or NULL. The state of the I/O starts with its kiocb, and that with the file. The
+ * The file, if this is a direct I/O. The state of the I/O starts with its kiocb, and that with the file. The
  * state is bi_private, or where there is one bio only, the cache line before it.
  */
+static __always_inline struct file___io *guess_direct_file(__u64 bio, __u64 private)
+{
+	return (struct file___io *)word_at(word_at(private ?: bio - CACHE_LINE));
+}
+
+/* The same, or NULL if it is not. */
 static __always_inline struct file *direct_file(__u64 bio, __u64 disk)
 {
-	__u64 state = (__u64)BPF_CORE_READ((struct bio *)bio, bi_private) ?: bio - CACHE_LINE;
-	struct file___io *file = (struct file___io *)word_at(word_at(state));
+	struct file___io *file = guess_direct_file(bio, (__u64)BPF_CORE_READ((struct bio *)bio, bi_private));
 	struct inode___io *inode = cache_inode((__u64)BPF_CORE_READ(file, f_mapping));
 
 	if (inode && (inode_is_device(inode) || (__u64)BPF_CORE_READ(inode, i_sb, s_bdev, bd_disk) == disk))
@@ -168,6 +173,12 @@ static __always_inline struct file *called_file(void)
 	}
 }
 
+/* A folio that is being read into the cache, unlike the buffer of a direct read. */
+static __always_inline bool is_being_filled(__u64 page_flags)
+{
+	return (page_flags & (PAGE_FLAG(locked) | PAGE_FLAG(uptodate))) == PAGE_FLAG(locked);
+}
+
 /* The path of the file that the current task reads, or writes past the cache. */
 __noinline __u64 name_own_io(int slot, __u64 bio, __u32 flags)
 {
@@ -178,16 +189,36 @@ __noinline __u64 name_own_io(int slot, __u64 bio, __u32 flags)
 		return 0;
 	if ((flags & REQ_OP_MASK) == REQ_OP_READ) {
 		first_folio(slot, work, bio);
-		/* A folio that is being read into the cache, unlike the buffer of a direct read. */
-		if ((work->cursor.flags & (PAGE_FLAG(locked) | PAGE_FLAG(uptodate))) == PAGE_FLAG(locked) &&
-		    cache_inode(work->cursor.mapping))
-			return note_path(work->cursor.mapping, 0);
+		if (is_being_filled(work->cursor.flags) && cache_inode(work->cursor.mapping))
+			return name_file(work->cursor.mapping, 0, work->flight.size);
 	}
 	file = direct_file(bio, work->flight.disk);
 	if (file)
-		return note_path((__u64)BPF_CORE_READ((struct file___io *)file, f_mapping), 0);
+		return name_file((__u64)BPF_CORE_READ((struct file___io *)file, f_mapping), 0,
+				 work->flight.size);
 	file = called_file();
-	return file ? note_open_file(file) : 0;
+	return file ? name_file((__u64)BPF_CORE_READ((struct file___io *)file, f_mapping), (__u64)file,
+				work->flight.size)
+		    : 0;
+}
+
+/*
+ * A short cut past name_own_io(): the id of a file that has its name, or 0. It needs no checks, since a wrong
+ * guess gives an id that no file has.
+ */
+static __always_inline __u64 known_file(struct work *work, struct bio *bio, __u64 address)
+{
+	__u64 mapping, id;
+
+	if (!config.summary || !bio->bi_iter.bi_size)
+		return 0;
+	if ((bio->bi_opf & REQ_OP_MASK) == REQ_OP_READ && is_being_filled(*(__u64 *)bio->bi_io_vec->bv_page))
+		mapping = folio_mapping(address_of(work, bio->bi_io_vec->bv_page));
+	else
+		mapping = (__u64)BPF_CORE_READ(guess_direct_file(address, address_of(work, bio->bi_private)),
+					       f_mapping);
+	id = inode_id(mapping);
+	return has_fresh_name(id) ? id : 0;
 }
 
 /* The extents of an asynchronous write are converted on a kernel thread, which will ask who wrote last. */
@@ -321,8 +352,8 @@ static __always_inline void charge(void *ctx, int slot, struct work *work, struc
 		return;
 	if (writes)
 		note_direct_writer(address, flight->disk, flight->origin);
-	if (sonde.recording && flight->origin != ORIGIN_UNKNOWN)
-		flight->file = name_own_io(slot, address, flags);
+	if (files_wanted() && flight->origin != ORIGIN_UNKNOWN)
+		flight->file = known_file(work, bio, address) ?: name_own_io(slot, address, flags);
 }
 
 static __always_inline int on_queue(void *ctx, struct bio *bio)

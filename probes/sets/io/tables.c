@@ -91,12 +91,12 @@ void io_tables_size(struct io_tables *tables, struct probe *probe, struct io_bpf
 	bpf_map__set_max_entries(bpf->maps.io_origins, origins + MIN(hoarded, origins));
 
 	bpf_map__set_max_entries(bpf->maps.io_flights, settings->tracked_bios);
-	if (probe->recording) {
+	if (probe->recording || config->summary)
 		bpf_map__set_max_entries(bpf->maps.io_notes, NOTES_KNOWN_MAX);
-	} else {
+	else
 		bpf_map__set_max_entries(bpf->maps.io_path_room, 1);
+	if (!probe->recording)
 		bpf_map__set_max_entries(bpf->maps.io_stack_room, 1);
-	}
 }
 
 /* ---- Growth ---- */

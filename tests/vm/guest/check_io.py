@@ -115,6 +115,14 @@ def test_a_filesystem_that_loads_after_sonde(sonde, trace, filesystem):
             ("direct", "write", "write", str(directory / "old")): MIB,
         }.items()
     )
+    rows = sonde.events("--top", "--device", disk.name, "(shared|map|old)$")
+    assert {(row["comm"], row["file"], row["read_bytes"], row["written_bytes"]) for row in rows} >= {
+        ("front", str(directory / "shared"), 0, 2 * MIB),
+        ("back", str(directory / "shared"), 0, 4 * MIB),
+        ("mapper", str(directory / "map"), 0, MIB),
+        ("reader", str(directory / "old"), MIB, 0),
+        ("direct", str(directory / "old"), 0, MIB),
+    }
     assert bytes_by(records, "comm", cause="journal").most_common(1)[0][0] == "busy"
     assert bytes_by(records, "comm", op="write", cause="metadata")["busy"] > 0
     assert bytes_by(records, "comm")[None] < 0.01 * bytes_by(records, "comm").total()

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import debs, mysql
+from harness import debs, mysql, top
 from harness.metrics import Metrics
 from harness.sonde import SETS, events_in
 from harness.util import ROOT, command, wait_until
@@ -153,6 +153,16 @@ def test_disk_bytes_are_charged_to_the_writer():
     sectors = int(Path("/sys/block/vda/stat").read_text().split()[6])
     written = scrape().by("sonde_block_io_bytes_total", "unit", "comm", device="vda", op="write")
     assert written == {("writer.service", "dd"): 3 << 20} and sectors * 512 == 3 << 20
+
+
+def test_top_and_the_summary_need_no_set_up():
+    heaviest = json.loads(command("/usr/bin/sonde", "events", "io", "--top", "--json", "--unit", "writer"))
+    assert (heaviest["comm"], heaviest["file"], heaviest["written_bytes"]) == ("dd", "/dev/vda", 3 << 20)
+    with top.Terminal(None, "--totals", program="/usr/bin/sonde") as terminal:
+        assert top.table(terminal.shows("kept: WHAT"), "nginx: LOCATION")["(all)"]["REQS"] == "34"
+        terminal.shows(lambda text: re.search(r"^/etc/shadow +cat +EACCES", text, re.MULTILINE), "1/shadow\r")
+        terminal.press("q")
+        assert terminal.wait_for_exit() == 0 and terminal.is_restored()
 
 
 def test_mysql_commands_are_counted_in_plain_text_and_over_tls():
