@@ -66,10 +66,19 @@ def _multi_link(number):
     return [Uprobe(Path(path.value.decode().removesuffix(" (deleted)")).name, bool(flags & 1))] * count
 
 
+def _perf_events(pid):
+    events = json.loads(subprocess.run(["bpftool", "-j", "perf"], capture_output=True, check=True).stdout)
+    return [event for event in events if event["pid"] == pid]
+
+
+def attachments(pid):
+    """A set that changes when probes move: links' ids, and offsets, since 5.10's uprobes have no links."""
+    return {*held(pid, "link"), *(("offset", event.get("offset")) for event in _perf_events(pid))}
+
+
 def uprobes(pid):
     """The kernel's own list of those that the process holds. A perf event does not show its file's name."""
-    events = json.loads(subprocess.run(["bpftool", "-j", "perf"], capture_output=True, check=True).stdout)
-    kinds = [event["fd_type"] for event in events if event["pid"] == pid]
+    kinds = [event["fd_type"] for event in _perf_events(pid)]
     found = [Uprobe("", kind == "uretprobe") for kind in kinds if kind in ("uprobe", "uretprobe")]
     for number, details in held(pid, "link").items():
         if details["link_type"].endswith("probe_multi"):

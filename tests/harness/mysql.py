@@ -316,23 +316,23 @@ def replace_library_and_count(cgroup, server, directory, how):
     with Daemon(["mysql"], cgroup, {"mysql.side": "client", "mysql.tls_libraries": library}) as sonde:
         for source in (other_libssl(), SYSTEM_LIBSSL):
             assert command(*argv) == "7\n"
-            old = kernel.held(sonde.pid, "link").keys()
+            old = kernel.attachments(sonde.pid)
             if how == "renamed":
                 shutil.move(shutil.copy(source, directory / "new"), library)
             else:
                 command("cp", source, library)
             assert command(*argv) == "7\n"
-            wait_until(lambda old=old: _has_moved_on(sonde, old), "probes on the new file, and no others")
+            wait_until(lambda old=old: _has_moved_on(sonde, old), "probes on the new file only", interval=0.3)
             before = sonde.metrics().total(COMMANDS, command="query")
             assert [command(*argv) for _ in range(3)] == ["7\n"] * 3
             expect(sonde, COMMANDS, before + 6, command="query")
         assert not any(probe.on_return for probe in kernel.uprobes(sonde.pid))
 
 
-def _has_moved_on(sonde, old_links):
+def _has_moved_on(sonde, old):
     """A client that ran before the library's probes were back has had its own, and is a target until its end."""
     targets = sonde.metrics().by("sonde_probe_set_targets", "state", set="mysql")
-    return kernel.held(sonde.pid, "link").keys() - old_links and targets == {"attached": 1, "failed": 0}
+    return targets == {"attached": 1, "failed": 0} and kernel.attachments(sonde.pid) - old
 
 
 def other_libssl():
