@@ -72,7 +72,7 @@ def test_the_real_bpftool_is_found_behind_a_failing_wrapper(with_wrapper, tmp_pa
     build = tmp_path / "build"
     command("cmake", "-S", ROOT, "-B", build, f"-DSONDE_LINUX_TOOLS={tmp_path}/linux-tools", env=with_wrapper)
     assert f"BPFTOOL:FILEPATH={real}\n" in (build / "CMakeCache.txt").read_text()
-    command("cmake", "--build", build, "--target", "bpf_objects", env=with_wrapper)
+    command("cmake", "--build", build, "--target", "probes_skeletons", env=with_wrapper)
     assert len(list(build.rglob("*.skel.h"))) == len(list((ROOT / "probes").rglob("*.bpf.c")))
 
 
