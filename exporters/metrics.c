@@ -136,6 +136,12 @@ void metric_clear(struct metric *metric)
 		series_remove(metric->series);
 }
 
+void metric_zero(struct metric *metric)
+{
+	for (struct series *series = metric->series; series; series = series->hh.next)
+		series->value = 0;
+}
+
 void metric_free(struct metric *metric)
 {
 	if (!metric)
@@ -320,6 +326,12 @@ void series_set(struct series *series, uint64_t value)
 		return;
 	series->value = value;
 	series->touched = true;
+}
+
+void series_raise(struct series *series, uint64_t value)
+{
+	if (series)
+		series_set(series, MAX(series->value, value));
 }
 
 void series_observe(struct series *series, uint64_t duration_ns)

@@ -58,6 +58,9 @@ void metric_free(struct metric *metric);
 /* Removes all its series. */
 void metric_clear(struct metric *metric);
 
+/* Sets every series of a gauge to 0. That does not keep them from expiring. */
+void metric_zero(struct metric *metric);
+
 /* The classic buckets of a histogram. Without them there is only +Inf. A change removes all its series. */
 void metric_set_buckets(struct metric *metric, const struct buckets *buckets);
 
@@ -82,6 +85,8 @@ void metric_drop(struct metric *metric, const char *label, const char *value);
 
 void series_add(struct series *series, uint64_t amount);
 void series_set(struct series *series, uint64_t value);
+/* Keeps the greater of its value and this one. */
+void series_raise(struct series *series, uint64_t value);
 void series_observe(struct series *series, uint64_t duration_ns);
 
 /* Offers a record to the bucket that has just observed its duration. The slowest between two scrapes wins. */

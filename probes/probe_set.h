@@ -180,6 +180,8 @@ int probe_hook_syscalls(struct probe *probe, struct bpf_program *program, const 
 
 /* Attaches the skeleton's tracepoint programs. It has called probe_fail() if it fails. */
 int probe_attach(struct probe *probe, struct bpf_object_skeleton *skeleton);
+/* The same for just one of them. */
+int probe_attach_program(struct probe *probe, const struct bpf_program *program, struct bpf_link **ret);
 
 /* The kernel's BTF, without modules. Only from `load`, and valid until that returns. */
 const struct btf *probe_kernel_btf(struct probe *probe);

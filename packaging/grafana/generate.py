@@ -402,6 +402,64 @@ def mysql_row() -> list[Panel]:
             "Mean",
             with_text(f"{seconds} / {calls}"),
         ),
+        table(
+            "Statements by errors",
+            "Those that failed most in the time range.",
+            "short",
+            "Errors",
+            with_text(increase("sonde_mysql_statement_errors_total", SIDE, by="digest")),
+        ),
+        table(
+            "Statements by rows",
+            "Rows returned or affected in the time range.",
+            "short",
+            "Rows",
+            with_text(increase("sonde_mysql_statement_rows_total", SIDE, by="digest")),
+        ),
+    ]
+
+
+def sessions_row() -> list[Panel]:
+    def gauges(statements: str, transactions: str, how: str) -> dict[str, str]:
+        names = {"statements": statements, "transactions": transactions}
+        return {legend: f"{how}({series('sonde_mysql_' + name)})" for legend, name in names.items()}
+
+    return [
+        graph(
+            "Load by user and schema",
+            "Seconds of commands in each second: the mean number in progress.",
+            "short",
+            {"{{user}} {{schema}}": top(rate("sonde_mysql_account_seconds_total", SIDE, by="user, schema"))},
+        ),
+        graph(
+            "Time by state",
+            "queue is waiting for a CPU. waits = detailed takes disk, lock and client out of sleep.",
+            "short",
+            {"{{state}}": rate("sonde_mysql_statement_time_seconds_total", by="state")},
+        ),
+        graph(
+            "Logins",
+            "1045 is a wrong password, 1040 too many connections.",
+            "ops",
+            {"{{result}}": rate("sonde_mysql_logins_total", SIDE, by="result")},
+        ),
+        graph(
+            "In progress",
+            "sonde events --running lists them.",
+            "short",
+            gauges("running_statements", "open_transactions", "sum"),
+        ),
+        graph(
+            "Oldest in progress",
+            "An old transaction may hold locks while it is idle.",
+            "s",
+            gauges("oldest_statement_seconds", "oldest_transaction_seconds", "max"),
+        ),
+        quantiles(
+            "Transaction duration",
+            "From the first statement to the end.",
+            "sonde_mysql_transaction_duration_seconds",
+        ),
     ]
 
 
@@ -554,6 +612,7 @@ def dashboard() -> Json:
         "nginx upstreams and cache": upstreams_row(),
         "Block I/O": io_row(),
         "MySQL": mysql_row(),
+        "MySQL sessions": sessions_row(),
         "Containers": containers_row(),
         "Kept records": kept_row(),
         "sonde's health": health_row(),

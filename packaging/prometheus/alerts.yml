@@ -62,6 +62,16 @@ groups:
             or increase(sonde_mysql_commands_total[5m])
           )
 
+      - record: side_result:sonde_mysql_logins:increase5m
+        expr: |
+          sum by (job, instance, side, result) (
+            (
+              (sonde_mysql_logins_total unless sonde_mysql_logins_total offset 5m)
+              and on (job, instance) instance:sonde_births_known
+            )
+            or increase(sonde_mysql_logins_total[5m])
+          )
+
       - record: comm_result:sonde_file_opens_exhausted:increase5m
         expr: |
           sum by (job, instance, unit, container_id, comm, result) (
@@ -203,6 +213,42 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $value | humanizePercentage }} of MySQL commands fail on {{ $labels.instance }} ({{ $labels.side }} side)."
+
+      - alert: MysqlSlowStatements
+        expr: |
+          (
+            histogram_quantile(0.99, sum by (job, instance, side) (rate(sonde_mysql_command_duration_seconds{command=~"query|execute"}[5m])))
+            or
+            histogram_quantile(0.99, sum by (job, instance, side, le) (rate(sonde_mysql_command_duration_seconds_bucket{command=~"query|execute"}[5m])))
+          ) > 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The p99 of MySQL statements on {{ $labels.instance }} ({{ $labels.side }} side) is over 1 s."
+
+      - alert: MysqlLongStatement
+        expr: max by (job, instance) (sonde_mysql_oldest_statement_seconds) > 60
+        labels:
+          severity: warning
+        annotations:
+          summary: "A statement on {{ $labels.instance }} has been running for {{ $value | humanizeDuration }}."
+
+      - alert: MysqlLongTransaction
+        expr: max by (job, instance) (sonde_mysql_oldest_transaction_seconds) > 300
+        labels:
+          severity: warning
+        annotations:
+          summary: "A transaction on {{ $labels.instance }} has been open for {{ $value | humanizeDuration }}."
+
+      - alert: MysqlLoginsRefused
+        expr: |
+          side_result:sonde_mysql_logins:increase5m{result=~"[0-9]+"} >= 10
+          or side_result:sonde_mysql_logins:increase5m{result="1040"} > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "MySQL logins on {{ $labels.instance }} are refused with error {{ $labels.result }}."
 
       - alert: MysqlConnectionsNotDecoded
         expr: sum by (job, instance, side, transport) (rate(sonde_mysql_connections_total{decoded="no"}[15m])) > 0

@@ -94,6 +94,47 @@ tests:
             exp_annotations:
               summary: sonde cannot decode some tcp connections on a, so their commands are not counted.
 
+  - name: long and slow statements, long transactions, and refused logins
+    interval: 1m
+    input_series:
+      - {series: 'sonde_build_info{instance="a"}', values: 1x20}
+      - {series: 'sonde_mysql_oldest_statement_seconds{instance="a"}', values: 0x12 30 90 150}
+      - {series: 'sonde_mysql_oldest_statement_seconds{instance="b"}', values: 30x20}
+      - {series: 'sonde_mysql_oldest_transaction_seconds{instance="a"}', values: 0+60x20}
+      - {series: 'sonde_mysql_oldest_transaction_seconds{instance="b"}', values: 200x20}
+      - {series: 'sonde_mysql_logins_total{instance="a",side="server",result="ok"}', values: 0+100x20}
+      - {series: 'sonde_mysql_logins_total{instance="a",side="server",result="1045"}', values: 0+5x20}
+      - {series: 'sonde_mysql_logins_total{instance="a",side="server",result="1049"}', values: 0+1x20}
+      - {series: 'sonde_mysql_logins_total{instance="a",side="server",result="1040"}', values: _x13 1x7}
+      - {series: 'sonde_mysql_command_duration_seconds_bucket{instance="a",side="server",command="query",le="1.0"}', values: 0+90x20}
+      - {series: 'sonde_mysql_command_duration_seconds_bucket{instance="a",side="server",command="query",le="2.5"}', values: 0+100x20}
+      - {series: 'sonde_mysql_command_duration_seconds_bucket{instance="a",side="server",command="query",le="+Inf"}', values: 0+100x20}
+      - {series: 'sonde_mysql_command_duration_seconds_bucket{instance="b",side="server",command="query",le="1.0"}', values: 0+100x20}
+      - {series: 'sonde_mysql_command_duration_seconds_bucket{instance="b",side="server",command="query",le="+Inf"}', values: 0+100x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: MysqlSlowStatements
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, side: server}
+            exp_annotations: {summary: The p99 of MySQL statements on a (server side) is over 1 s.}
+      - eval_time: 15m
+        alertname: MysqlLongStatement
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: A statement on a has been running for 2m 30s.}
+      - eval_time: 15m
+        alertname: MysqlLongTransaction
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: A transaction on a has been open for 15m 0s.}
+      - eval_time: 15m
+        alertname: MysqlLoginsRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, side: server, result: "1040"}
+            exp_annotations: {summary: MySQL logins on a are refused with error 1040.}
+          - exp_labels: {severity: warning, instance: a, side: server, result: "1045"}
+            exp_annotations: {summary: MySQL logins on a are refused with error 1045.}
+
   - name: slow locations and devices fire, and fast ones do not
     interval: 1m
     input_series:

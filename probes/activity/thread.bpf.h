@@ -9,11 +9,18 @@
 
 #define THREAD_CONTEXTS_MAX 8192
 
+/* A thread's counters as it took up its activity. */
+struct thread_meter {
+	__u64 task;
+	__u64 since_ns, cpu_ns, queue_ns, sleeps;
+};
+
 struct thread_context {
 	__u64 activity;	    /* its id, or 0 */
 	__u64 peer_time_ns; /* when the thread last read from a socket */
 	struct socket_peer peer;
 	__u32 epoch; /* in which `activity` was set */
+	struct thread_meter meter;
 };
 
 struct {
@@ -53,7 +60,8 @@ static __always_inline struct thread_context *context_find(void)
 /* The same, made if need be. */
 static __always_inline struct thread_context *context_get(void)
 {
-	struct thread_context *context = context_find(), empty = { 0 };
+	static const struct thread_context empty;
+	struct thread_context *context = context_find();
 	__u32 thread;
 
 	if (context)
@@ -70,46 +78,4 @@ static __always_inline __u64 activity_current(void)
 	const struct thread_context *context = epoch ? context_find() : NULL;
 
 	return context && context->epoch == epoch ? context->activity : 0;
-}
-
-/* A source keeps one of these for each thing that has one activity at a time, such as a connection. */
-struct activity_hold {
-	__u64 id;
-	__u32 thread;
-	__u32 reserved;
-};
-
-/* From any thread: another may send the reply, and a closed connection is noticed by sonde's own. */
-static __always_inline void activity_end(struct activity_hold *hold)
-{
-	struct thread_context *context =
-		hold->id ? bpf_map_lookup_elem(&thread_contexts, &hold->thread) : NULL;
-
-	if (context && context->activity == hold->id)
-		context->activity = 0;
-	else if (!context && hold->id && hold->thread == (__u32)bpf_get_current_pid_tgid())
-		sonde_lose(LOSS_MAP_FULL);
-	hold->id = 0;
-}
-
-/* Has the current thread take up the activity `id`, or none for 0. Returns whether a new one has begun. */
-static __always_inline bool activity_switch(struct activity_hold *hold, __u64 id)
-{
-	struct thread_context *context;
-	__u32 epoch;
-
-	if (id == hold->id)
-		return false;
-	activity_end(hold);
-	epoch = id ? activity_epoch() : 0;
-	context = epoch ? context_get() : NULL;
-	if (!context) {
-		if (epoch)
-			sonde_lose(LOSS_MAP_FULL);
-		return false;
-	}
-	context->activity = hold->id = id;
-	context->epoch = epoch;
-	hold->thread = bpf_get_current_pid_tgid();
-	return true;
 }

@@ -319,6 +319,12 @@ int probe_attach(struct probe *probe, struct bpf_object_skeleton *skeleton)
 	return r < 0 ? fail_in_kernel(probe, r, "attach the BPF programs") : 0;
 }
 
+int probe_attach_program(struct probe *probe, const struct bpf_program *program, struct bpf_link **ret)
+{
+	*ret = bpf_program__attach(program);
+	return *ret ? 0 : fail_in_kernel(probe, -errno, "attach the BPF programs");
+}
+
 void loader_release(struct instance *instance)
 {
 	syscalls_release(&instance->owner->syscalls, instance);

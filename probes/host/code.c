@@ -8,7 +8,7 @@
 
 #define INSTRUCTIONS_MAX 4096
 #define BLOCKS_MAX 512
-#define OPENING_INSTRUCTIONS_MAX 32
+#define OPENING_INSTRUCTIONS_MAX 48
 #define FIELD_OFFSET_MAX (1 << 20)
 
 static const struct instruction_set *instructions_of(const struct elf_file *file)
@@ -147,8 +147,13 @@ static struct content find_value(const struct elf_file *file, uint64_t address, 
 		if (which == CODE_FIRST_READ && instruction.effect == EFFECT_LOAD &&
 		    result.kind == HOLDS_PATH)
 			return result;
-		if (flow != FLOW_NEXT && flow != FLOW_BRANCH)
+		if (which == CODE_READ_AFTER_CALL && flow == FLOW_CALL) {
+			which = CODE_FIRST_READ;
+			instruction.written = ~set->kept;
+			instruction.to = NO_REGISTER;
+		} else if (flow != FLOW_NEXT && flow != FLOW_BRANCH) {
 			break;
+		}
 		for (int number = 0; number < REGISTERS; number++)
 			if (instruction.written >> number & 1)
 				registers[number] =

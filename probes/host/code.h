@@ -29,9 +29,10 @@ struct code_path {
 };
 
 enum code_value {
-	CODE_RETURNED,	 /* return p->a->b; */
-	CODE_PASSED,	 /* other(&p->a->b, ...); in its first call */
-	CODE_FIRST_READ, /* the first field that it reads */
+	CODE_RETURNED,	      /* return p->a->b; */
+	CODE_PASSED,	      /* other(&p->a->b, ...); in its first call */
+	CODE_FIRST_READ,      /* the first field that it reads */
+	CODE_READ_AFTER_CALL, /* the same, after its first call */
 };
 
 /*

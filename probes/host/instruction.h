@@ -39,6 +39,7 @@ struct instruction_set {
 	/* False if these bytes start no valid instruction. */
 	bool (*decode)(const uint8_t *bytes, size_t size, uint64_t address, struct instruction *ret);
 	int first_argument, result; /* registers */
+	uint32_t kept;		    /* a bit for each that a call leaves as it was */
 };
 
 extern const struct instruction_set x86_instructions, arm64_instructions;

@@ -95,4 +95,4 @@ static bool decode(const uint8_t *bytes, size_t size, uint64_t address, struct i
 	return true;
 }
 
-const struct instruction_set arm64_instructions = { decode, 0, 0 };
+const struct instruction_set arm64_instructions = { decode, 0, 0, 0x3ff << 19 };

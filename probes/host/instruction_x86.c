@@ -4,7 +4,10 @@
 
 enum {
 	RAX = 0,
-	RDI = 7
+	RBX = 3,
+	RBP = 5,
+	RDI = 7,
+	R12 = 12,
 };
 
 /* Of the general register that holds this one. */
@@ -93,4 +96,4 @@ static bool decode(const uint8_t *bytes, size_t size, uint64_t address, struct i
 	return true;
 }
 
-const struct instruction_set x86_instructions = { decode, RDI, RAX };
+const struct instruction_set x86_instructions = { decode, RDI, RAX, 1 << RBX | 1 << RBP | 0xf << R12 };

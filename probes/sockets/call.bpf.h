@@ -35,12 +35,6 @@ enum capture_stage {
 	CAPTURE_CLASSIFYING,
 };
 
-struct tls_session {
-	__u64 ssl; /* 0 for a syscall */
-	__u32 process;
-	__u32 reserved;
-};
-
 struct capture_call {
 	struct socket_id socket;
 	struct socket_mark mark;

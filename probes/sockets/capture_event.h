@@ -14,6 +14,13 @@
 /* A sweep looks at this many connections a run: the most arguments that a raw tracepoint has. */
 #define CAPTURE_SWEEP_BATCH 12
 
+/* An `SSL *` of some process. */
+struct tls_session {
+	__u64 ssl; /* 0 for a syscall */
+	__u32 process;
+	__u32 reserved;
+};
+
 /* The names of processes that are equal to `name` in the bits of `mask`. Zeroed, it stands for none. */
 struct server_name {
 	__u64 name[COMM_SIZE / 8];

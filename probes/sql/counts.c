@@ -38,6 +38,7 @@ static void set_up_families(struct sql_report *report)
 
 	metric_set_buckets(probe->metrics[SQL_COMMAND_DURATION], &settings->buckets);
 	metric_set_buckets(probe->metrics[SQL_STATEMENT_DURATION], &settings->statement_buckets);
+	metric_set_buckets(probe->metrics[SQL_TRANSACTION_DURATION], &settings->buckets);
 	metric_set_limit(probe->metrics[SQL_STATEMENT_INFO], settings->max_digests + ELEMENTSOF(catch_alls));
 	for (size_t i = 0; i < ELEMENTSOF(catch_alls); i++)
 		describe_digest(report, catch_alls[i], catch_alls[i], strlen(catch_alls[i]));
@@ -56,13 +57,14 @@ int sql_counts_start(struct sql_report *report)
 
 static void drop_digest(void *user, uint64_t digest)
 {
+	static const size_t families[] = { SQL_STATEMENT_DURATION, SQL_STATEMENT_INFO, SQL_STATEMENT_IO,
+					   SQL_STATEMENT_ERRORS,   SQL_STATEMENT_ROWS, SQL_STATEMENT_TIME };
 	struct probe *probe = user;
 	char label[SQL_DIGEST_SIZE];
 
 	sql_digest_format(digest, label);
-	metric_drop(probe->metrics[SQL_STATEMENT_DURATION], "digest", label);
-	metric_drop(probe->metrics[SQL_STATEMENT_INFO], "digest", label);
-	metric_drop(probe->metrics[SQL_STATEMENT_IO], "digest", label);
+	for (size_t i = 0; i < ELEMENTSOF(families); i++)
+		metric_drop(probe->metrics[families[i]], "digest", label);
 }
 
 int sql_counts_configure(struct sql_report *report, const struct sql_settings *settings)
@@ -135,36 +137,82 @@ static uint64_t result_number(const struct sql_command *command)
 	return (state + 1) << 16;
 }
 
-/* `digest` is given for the family that has that label. */
-static struct series *look_up(struct probe *probe, size_t metric, const struct sql_command *command,
-			      const char *digest)
+static const char *name_label(const char *name)
 {
-	char result[UINT_TEXT_SIZE];
-	const char *labels[] = {
-		sql_side_name(command->client),
-		digest ?: command->name,
-		sql_operation_name(operation_of(command)),
-		result_label(command, result),
-	};
+	return name ?: "unknown";
+}
 
-	return probe_series(probe, metric, command->task, labels);
+/* `digest` and `state` are given for the families that have those labels. */
+static struct series *look_up(struct probe *probe, enum sql_metric metric, const struct sql_command *command,
+			      const char *digest, enum wait_state state)
+{
+	const struct sql_session *session = command->session;
+	const char *side = sql_side_name(session->client);
+	char text[UINT_TEXT_SIZE];
+	const char *result = result_label(command, text);
+
+	if (metric == SQL_STATEMENT_TIME)
+		return probe_series(probe, metric, command->task,
+				    (const char *[]){ digest, wait_fields[state].name });
+	if (digest)
+		return probe_series(probe, metric, command->task, (const char *[]){ side, digest });
+	if (metric == SQL_ACCOUNT_COMMANDS || metric == SQL_ACCOUNT_SECONDS)
+		return probe_series(probe, metric, command->task,
+				    (const char *[]){ side, name_label(session->user),
+						      name_label(session->schema),
+						      command->failed ? "error" : "ok" });
+	return probe_series(
+		probe, metric, command->task,
+		(const char *[]){ side, command->name, sql_operation_name(operation_of(command)), result });
 }
 
 /* `key` is a hash of the numbers behind the labels, which is much cheaper than one of their text. */
-static inline struct series *series_of(struct probe *probe, size_t metric, struct series_hash key,
-				       const struct sql_command *command, const char *digest)
+static inline struct series *series_of(struct probe *probe, enum sql_metric metric, struct series_hash key,
+				       const struct sql_command *command, const char *digest,
+				       enum wait_state state)
 {
+	key.low += state;
 	return metric_recall(probe->metrics[metric], key)
 		       ?: metric_remember(probe->metrics[metric], key,
-					  look_up(probe, metric, command, digest));
+					  look_up(probe, metric, command, digest, state));
 }
 
 static inline struct series_hash key_of(const struct sql_command *command, uint64_t first, uint64_t second)
 {
 	const uint64_t words[] = { command->task->cgroup_id,
-				   (uint64_t)command->task->pid << 8 | command->client, first, second };
+				   (uint64_t)command->task->pid << 8 | command->session->client, first,
+				   second };
 
 	return series_hash_of(words, sizeof(words));
+}
+
+/* `own` says that the digest is the statement's own, and no catch-all. Returns its histogram. */
+static struct series *count_statement(struct probe *probe, const struct sql_command *command,
+				      const char *digest, bool own)
+{
+	struct series_hash key = own ? key_of(command, 0, command->statement->digest)
+				     : key_of(command, 1, !command->statement);
+	const struct waits *waits = &command->session->waits;
+	char error[UINT_TEXT_SIZE];
+	struct series *series;
+
+	series_add(series_of(probe, SQL_STATEMENT_ROWS, key, command, digest, 0), command->rows);
+	if (command->failed && !command->abandoned)
+		series_add(probe_series(probe, SQL_STATEMENT_ERRORS, command->task,
+					(const char *[]){ sql_side_name(command->session->client), digest,
+							  result_label(command, error) }),
+			   1);
+	if (!command->runs || command->untimed)
+		return NULL;
+	series = series_of(probe, SQL_STATEMENT_DURATION, key, command, digest, 0);
+	series_observe(series, command->end_ns - command->start_ns);
+	if (!own && command->statement)
+		series_note_overflow(series);
+	for (enum wait_state state = 0; command->activity && state < WAIT_STATES; state++)
+		if (waits->ns[state])
+			series_add(series_of(probe, SQL_STATEMENT_TIME, key, command, digest, state),
+				   waits->ns[state]);
+	return series;
 }
 
 const char *sql_count_command(struct sql_report *report, const struct sql_command *command,
@@ -174,32 +222,40 @@ const char *sql_count_command(struct sql_report *report, const struct sql_comman
 		key_of(command, command->code << 16 | operation_of(command), result_number(command));
 	uint64_t duration_ns = command->end_ns - command->start_ns;
 	struct probe *probe = report->probe;
-	struct series *series;
 	const char *digest;
 
-	series_add(series_of(probe, SQL_COMMANDS, key, command, NULL), 1);
-	timed[0] = command->untimed ? NULL : series_of(probe, SQL_COMMAND_DURATION, key, command, NULL);
+	series_add(series_of(probe, SQL_COMMANDS, key, command, NULL, 0), 1);
+	timed[0] = command->untimed ? NULL : series_of(probe, SQL_COMMAND_DURATION, key, command, NULL, 0);
 	series_observe(timed[0], duration_ns);
+	key = key_of(command, command->session->account, command->failed);
+	series_add(series_of(probe, SQL_ACCOUNT_COMMANDS, key, command, NULL, 0), 1);
+	series_add(series_of(probe, SQL_ACCOUNT_SECONDS, key, command, NULL, 0), duration_ns);
 	if (!command->works)
 		return NULL;
 	digest = digest_label(report, command, text);
-	if (command->runs && !command->untimed) {
-		key = digest == text ? key_of(command, 0, command->statement->digest)
-				     : key_of(command, 1, !command->statement);
-		series = timed[1] = series_of(probe, SQL_STATEMENT_DURATION, key, command, digest);
-		series_observe(series, duration_ns);
-		if (digest != text && command->statement)
-			series_note_overflow(series);
-	}
+	timed[1] = count_statement(probe, command, digest, digest == text);
 	return digest;
 }
 
-void sql_report_connection(struct sql_report *report, const struct task_id *task,
-			   const struct socket_peer *peer, bool client, bool encrypted, bool decoded)
+void sql_report_connection(struct sql_report *report, const struct sql_session *session, bool encrypted,
+			   bool decoded)
 {
-	const char *plain = peer->family == AF_UNIX ? "unix" : "tcp";
-	const char *labels[] = { sql_side_name(client), encrypted ? "tls" : plain, decoded ? "yes" : "no" };
+	const char *plain = session->peer.family == AF_UNIX ? "unix" : "tcp";
+	const char *labels[] = { sql_side_name(session->client), encrypted ? "tls" : plain,
+				 decoded ? "yes" : "no" };
 
+	if (!report->probe->counting)
+		return;
+	series_add(probe_series(report->probe, SQL_CONNECTIONS, &session->task, labels), 1);
+	/* So that these read 0, although no scrape may ever find one of its connections open. */
+	for (size_t i = SQL_RUNNING; sql_lists(report, session) && i <= SQL_OLDEST_TRANSACTION; i++)
+		series_add(probe_series(report->probe, i, &session->task, NULL), 0);
+}
+
+void sql_report_login(struct sql_report *report, const struct sql_session *session, const char *result)
+{
 	if (report->probe->counting)
-		series_add(probe_series(report->probe, SQL_CONNECTIONS, task, labels), 1);
+		series_add(probe_series(report->probe, SQL_LOGINS, &session->task,
+					(const char *[]){ sql_side_name(session->client), result }),
+			   1);
 }

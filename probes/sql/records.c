@@ -17,8 +17,32 @@ enum {
 	STATEMENT,
 	ERROR_MESSAGE,
 	ABANDONED,
+	CONNECTION,
+	USER,
+	SCHEMA,
+	WAITS,
+	WOKEN_BY,
+	TRANSACTION_AGE,
+	TRANSACTION_COUNT,
+	TRANSACTION_STATEMENTS,
 	SUMMARY,
 	FIELD_COUNT,
+};
+
+enum {
+	WAKER_CONNECTION,
+	WAKER_USER,
+	WAKER_PEER,
+	WAKER_STATEMENTS,
+	WAKER_FIELDS,
+};
+
+static const struct field waker_fields[] = {
+	[WAKER_CONNECTION] = { "connection" },
+	[WAKER_USER] = { "user" },
+	[WAKER_PEER] = { "peer" },
+	[WAKER_STATEMENTS] = { "transaction_statements" },
+	{ 0 },
 };
 
 const struct field sql_fields[] = {
@@ -36,7 +60,15 @@ const struct field sql_fields[] = {
 	[STATEMENT] = { "statement" },
 	[ERROR_MESSAGE] = { "error_message" },
 	[ABANDONED] = { "abandoned", .role = FIELD_OUTCOME },
-	[SUMMARY] = { NULL, "STATEMENT", 0 }, /* the last three in one column */
+	[CONNECTION] = { "connection", "CONN", 7, .wide = true },
+	[USER] = { "user", "USER", -10, .wide = true, .role = FIELD_KIND },
+	[SCHEMA] = { "schema", "SCHEMA", -10, .wide = true },
+	[WAITS] = { "waits", "WAITS", -36, .wide = true, .members = wait_fields },
+	[WOKEN_BY] = { "woken_by", .members = waker_fields },
+	[TRANSACTION_AGE] = { "transaction_seconds", .optional = true },
+	[TRANSACTION_COUNT] = { "transaction_statement_count", .optional = true },
+	[TRANSACTION_STATEMENTS] = { "transaction_statements", .optional = true },
+	[SUMMARY] = { NULL, "STATEMENT", 0 }, /* with its error, or a transaction's statements */
 	{ 0 },
 };
 
@@ -58,9 +90,48 @@ static struct value summarise(struct buffer *out, const struct value *statement,
 	return BYTES_VALUE(out->data, out->size);
 }
 
-void sql_offer_command(struct probe *probe, const struct sql_command *command, struct value io_bytes,
+static void describe_session(const struct sql_session *session, struct value values[static FIELD_COUNT],
+			     char peer[static SOCKET_PEER_TEXT_SIZE])
+{
+	values[SIDE] = text_value(sql_side_name(session->client));
+	values[PEER] = text_value(socket_peer_format(&session->peer, peer));
+	values[CONNECTION] = sql_connection_value(session->connection);
+	values[USER] = text_value(session->user);
+	values[SCHEMA] = text_value(session->schema);
+}
+
+static struct value list_statements(const struct sql_transaction *transaction,
+				    struct value items[static TRANSACTION_KEPT])
+{
+	const char *texts[TRANSACTION_KEPT];
+	size_t count = transaction_list(transaction, texts);
+
+	for (size_t i = 0; i < count; i++)
+		items[i] = BYTES_VALUE(texts[i], strlen(texts[i]));
+	return LIST_VALUE(items, count);
+}
+
+struct waker_values {
+	struct value members[WAKER_FIELDS], statements[TRANSACTION_KEPT];
+	char peer[SOCKET_PEER_TEXT_SIZE];
+};
+
+static struct value describe_waker(const struct sql_waker *waker, struct waker_values *room)
+{
+	room->members[WAKER_CONNECTION] = sql_connection_value(waker->connection);
+	room->members[WAKER_USER] = text_value(waker->user);
+	room->members[WAKER_PEER] = text_value(socket_peer_format(&waker->peer, room->peer));
+	room->members[WAKER_STATEMENTS] = list_statements(&waker->transaction, room->statements);
+	return OBJECT_VALUE(room->members);
+}
+
+void sql_offer_command(struct sql_report *report, const struct sql_command *command, struct value io_bytes,
 		       struct series *const timed[static 2])
 {
+	const struct sql_session *session = command->session;
+	struct probe *probe = report->probe;
+	struct value waits[WAIT_STATES];
+	struct waker_values waker;
 	const struct sql_statement *statement = command->statement;
 	char digest[SQL_DIGEST_SIZE], peer[SOCKET_PEER_TEXT_SIZE];
 	_cleanup_buffer_ struct buffer summary = { 0 };
@@ -78,8 +149,11 @@ void sql_offer_command(struct probe *probe, const struct sql_command *command, s
 
 	if (!probe_record_wanted(probe, &record))
 		return;
-	values[SIDE] = text_value(sql_side_name(command->client));
-	values[PEER] = text_value(socket_peer_format(command->peer, peer));
+	describe_session(session, values, peer);
+	if (command->activity && !command->untimed)
+		values[WAITS] = waits_value(&session->waits, sql_is_detailed(report), waits);
+	if (command->activity && session->woken_by)
+		values[WOKEN_BY] = describe_waker(session->woken_by, &waker);
 	values[COMMAND] = text_value(command->name);
 	values[OPERATION] = text_value(statement ? sql_operation_name(statement->operation) : NULL);
 	values[DIGEST] = text_value(sql_digest_of(command, digest));
@@ -96,4 +170,63 @@ void sql_offer_command(struct probe *probe, const struct sql_command *command, s
 	values[SUMMARY] = summarise(&summary, &values[STATEMENT],
 				    command->abandoned ? text_value("abandoned") : values[ERROR_MESSAGE]);
 	probe_offer(probe, &record);
+}
+
+struct value sql_join_statements(struct buffer *out, const struct sql_transaction *transaction)
+{
+	const char *texts[TRANSACTION_KEPT];
+	size_t count = transaction_list(transaction, texts);
+
+	for (size_t i = 0; i < count; i++) {
+		if (i)
+			buffer_puts(out,
+				    i == TRANSACTION_FIRST && transaction->count > count ? "; ...; " : "; ");
+		buffer_puts(out, texts[i]);
+	}
+	return text_value(buffer_string(out));
+}
+
+void sql_offer_transaction(struct probe *probe, const struct sql_session *session, uint64_t end_ns,
+			   struct series *series)
+{
+	const struct sql_transaction *transaction = &session->transaction;
+	struct value values[FIELD_COUNT] = { 0 }, statements[TRANSACTION_KEPT];
+	_cleanup_buffer_ struct buffer all = { 0 };
+	char peer[SOCKET_PEER_TEXT_SIZE];
+	struct record record = {
+		.time_ns = end_ns,
+		.task = &session->task,
+		.duration = DURATION_VALUE(end_ns - transaction->start_ns),
+		.subject = sql_join_statements(&all, transaction),
+		.values = values,
+		.uncounted = true,
+		.series = { series },
+	};
+
+	describe_session(session, values, peer);
+	values[COMMAND] = text_value("transaction");
+	values[DURATION] = values[TRANSACTION_AGE] = record.duration;
+	values[STATEMENT] = values[SUMMARY] = record.subject;
+	values[TRANSACTION_COUNT] = UINT_VALUE(transaction->count);
+	values[TRANSACTION_STATEMENTS] = list_statements(transaction, statements);
+	probe_offer(probe, &record);
+}
+
+void sql_explain(const struct record *record, struct buffer *out)
+{
+	const struct value *waker = record->values[WOKEN_BY].items;
+
+	waits_draw(out, &record->values[WAITS]);
+	if (record->values[WOKEN_BY].type != VALUE_OBJECT)
+		return;
+	buffer_puts(out, "\nIts longest wait for a lock was ended by connection ");
+	record_put_value(out, &waker_fields[WAKER_CONNECTION], &waker[WAKER_CONNECTION]);
+	buffer_puts(out, " of user ");
+	record_put_value(out, &waker_fields[WAKER_USER], &waker[WAKER_USER]);
+	buffer_puts(out, ", which had run:\n");
+	for (size_t i = 0; i < waker[WAKER_STATEMENTS].size; i++) {
+		buffer_puts(out, "  ");
+		record_put_value(out, &waker_fields[WAKER_STATEMENTS], &waker[WAKER_STATEMENTS].items[i]);
+		buffer_puts(out, "\n");
+	}
 }

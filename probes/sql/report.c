@@ -6,6 +6,7 @@
 int sql_report_start(struct sql_report *report, struct probe *probe, const struct sql_settings *settings)
 {
 	*report = (struct sql_report){ .probe = probe, .settings = settings };
+	sql_progress_start(report);
 	activities_enter(&report->member, probe, ACTIVITY_SOURCE);
 	return probe->counting ? sql_counts_start(report) : 0;
 }
@@ -21,6 +22,7 @@ int sql_report_configure(struct sql_report *report, const struct sql_settings *s
 void sql_report_stop(struct sql_report *report)
 {
 	activities_leave(&report->member);
+	table_clear(&report->departed);
 	digest_table_free(TAKE_PTR(report->digests));
 }
 
@@ -58,7 +60,28 @@ static struct activities *publish(struct sql_report *report, const struct sql_co
 
 void sql_report_beginning(struct sql_report *report, const struct sql_command *command)
 {
-	publish(report, command, NULL);
+	struct sql_session *session = command->session;
+
+	if (!report->probe->counting)
+		publish(report, command, NULL);
+	if (!sql_is_detailed(report))
+		return;
+	sql_session_enter(session, command->activity);
+	session->running = true;
+	session->kills = command->kills;
+	if (!session->text)
+		session->text = transaction_copy_text(command->shape.text, command->shape.size);
+}
+
+static void settle_waits(const struct sql_command *command)
+{
+	struct waits *waits = &command->session->waits;
+
+	sql_session_enter(command->session, command->activity);
+	waits_add_time(waits, &command->time);
+	if (command->gave_up_on_lock)
+		waits->ns[WAIT_LOCK] += waits->blocked_ns;
+	waits_settle(waits, command->end_ns - command->start_ns);
 }
 
 void sql_report_command(struct sql_report *report, const struct sql_command *command)
@@ -66,10 +89,16 @@ void sql_report_command(struct sql_report *report, const struct sql_command *com
 	struct probe *probe = report->probe;
 	char text[SQL_DIGEST_SIZE];
 	struct series *timed[2] = { 0 };
-	const char *digest = probe->counting ? sql_count_command(report, command, text, timed) : NULL;
-	struct activities *activities = publish(report, command, digest);
-	uint64_t io_bytes = activities ? activity_finish(activities, command->activity) : 0;
+	struct activities *activities;
+	uint64_t io_bytes;
 
+	if (command->activity)
+		settle_waits(command);
+	activities = publish(report, command,
+			     probe->counting ? sql_count_command(report, command, text, timed) : NULL);
+	io_bytes = activities ? activity_finish(activities, command->activity) : 0;
 	if (probe_wants_record(probe, command->failed, command->end_ns - command->start_ns))
-		sql_offer_command(probe, command, activities ? UINT_VALUE(io_bytes) : NULL_VALUE, timed);
+		sql_offer_command(report, command, activities ? UINT_VALUE(io_bytes) : NULL_VALUE, timed);
+	command->session->running = command->session->kills = false;
+	sql_follow_transaction(report, command);
 }

@@ -8,6 +8,26 @@ static inline const char *sql_side_name(bool client)
 	return client ? "client" : "server";
 }
 
+static inline bool sql_is_detailed(const struct sql_report *report)
+{
+	return report->settings->waits == SQL_WAITS_DETAILED;
+}
+
+/* Transactions and running statements have no `side`, so a connection's two ends must not both count. */
+static inline bool sql_lists(const struct sql_report *report, const struct sql_session *session)
+{
+	return session->client == (report->settings->side == SQL_SIDE_CLIENT);
+}
+
+static inline struct value sql_connection_value(uint32_t id)
+{
+	return id ? UINT_VALUE(id) : NULL_VALUE;
+}
+
+/* progress.c */
+void sql_progress_start(struct sql_report *report);
+void sql_follow_transaction(struct sql_report *report, const struct sql_command *command);
+
 /* counts.c */
 int sql_counts_start(struct sql_report *report);
 int sql_counts_configure(struct sql_report *report, const struct sql_settings *settings);
@@ -20,5 +40,9 @@ const char *sql_count_command(struct sql_report *report, const struct sql_comman
 /* records.c */
 /* NULL for a command that has no statement. */
 const char *sql_digest_of(const struct sql_command *command, char text[static SQL_DIGEST_SIZE]);
-void sql_offer_command(struct probe *probe, const struct sql_command *command, struct value io_bytes,
+void sql_offer_command(struct sql_report *report, const struct sql_command *command, struct value io_bytes,
 		       struct series *const timed[static 2]);
+void sql_offer_transaction(struct probe *probe, const struct sql_session *session, uint64_t end_ns,
+			   struct series *series);
+/* As one text, in `out`. */
+struct value sql_join_statements(struct buffer *out, const struct sql_transaction *transaction);

@@ -1,6 +1,6 @@
 """What the mysql set adds to a point select, beside the slow log; to a Redis server; and with the join on.
 
-Arguments choose parts: plain, tls, join, redis, own. The client shares the server's core, so that the
+Arguments choose parts: plain, tls, join, waits, redis, own. The client shares the server's core, so that the
 server's time holds no wake-ups from idle, which would flatter the percentages.
 
 Starting and stopping sonde takes too long to pair away the noise on a cost this small. So sonde stays, and
@@ -142,7 +142,9 @@ def tls(_, stack):
             samples = paired({"unwatched": burst, "again": burst, "slow log": with_slow_log(client, burst)})
             base, added = report_baselines(samples), toggled(burst, daemon(server.cgroup))
             report_share("sonde", added, base)
-            report("  against the slow log", added / samples.added("slow log", "unwatched"), "x", at_most=target)
+            report(
+                "  against the slow log", added / samples.added("slow log", "unwatched"), "x", at_most=target
+            )
             added = toggled(point_selects(server, beside), daemon(server.cgroup))
             report("sonde, on a plain connection beside it", added / 1000, "us")
 
@@ -166,6 +168,49 @@ def join(server, stack):
     base = report_baselines(samples)
     for name in tracers:
         report_share(name, samples.added(name, "unwatched"), base)
+
+
+def waits(server, stack):
+    """BENCH_BASELINE may name another build of sonde, to measure beside this one."""
+    heading("mysql: CPU time added to the point select inside the scope, with each kind of waits")
+    burst, pid = point_selects(server, stack.enter_context(server.connect("tcp"))), server.process.pid
+    unwatched = inside(server.cgroup, pid, burst)
+    plain_only = {"mysql.decode_tls": "no"}
+    variants, tracers = {"unwatched": unwatched, "again": unwatched}, {"basic": {}}
+    if "BENCH_BASELINE" in os.environ:
+        tracers["the baseline"] = {"program": os.environ["BENCH_BASELINE"]}
+    with contextlib.ExitStack() as daemons:
+        for name, options in tracers.items():
+            scope = stack.enter_context(Cgroup())
+            daemons.enter_context(Daemon(["mysql"], scope, plain_only, prefix=pinned(OTHER_CPU), **options))
+            variants[name] = inside(scope, pid, burst)
+        samples = paired(variants, 3 * ROUNDS)
+    unwatched()
+    base = report_baselines(samples)
+    report_share("basic", samples.added("basic", "unwatched"), base)
+    if "the baseline" in samples:
+        report("  over the baseline", samples.added("basic", "the baseline") / 1000, "us", at_most=0.5)
+
+    # The scheduler's hooks know a server by its PID, whatever the scope.
+    detailed = daemon(server.cgroup, **plain_only, **{"mysql.waits": "detailed"})
+    basic = daemon(server.cgroup, **plain_only)
+    report("detailed, over basic", (toggled(burst, detailed, 15) - toggled(burst, basic, 15)) / 1000, "us")
+    echo = stack.enter_context(
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+    )
+
+    def switches():
+        before = time.monotonic_ns()
+        for _ in range(2000):
+            echo.stdin.write(b"x")
+            echo.stdout.read(1)
+        return (time.monotonic_ns() - before) / 4000 / 1000
+
+    report(
+        "  for an unrelated context switch",
+        toggled(switches, detailed, 15) - toggled(switches, basic, 15),
+        "us",
+    )
 
 
 def redis(server, stack):
@@ -212,7 +257,7 @@ if __name__ == "__main__":
     os.sched_setaffinity(0, {WORK_CPU})
     with Cgroup() as own_cgroup, Server("mariadb", own_cgroup, general_log=False) as database:
         database.sysbench("unix", "prepare", rows=ROWS)
-        for part in (plain, tls, join, redis, own):
+        for part in (plain, tls, join, waits, redis, own):
             if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
                 with contextlib.ExitStack() as resources:
                     part(database, resources)

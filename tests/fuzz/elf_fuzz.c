@@ -18,7 +18,7 @@ static void read_code_at(struct elf_file *file, uint64_t address)
 	for (size_t i = 0; i < returns.count; i++)
 		if (!elf_file_unwound_range(file, returns.addresses[i], &start, &end))
 			abort();
-	for (enum code_value which = CODE_RETURNED; which <= CODE_FIRST_READ; which++)
+	for (enum code_value which = CODE_RETURNED; which <= CODE_READ_AFTER_CALL; which++)
 		if (code_find_path(file, address, which, 1, &path) == 0 && path.loads != 1)
 			abort();
 }

@@ -37,7 +37,12 @@ TIMED = "sonde_mysql_statement_duration_seconds_count"
 
 # Small files and no syncs, so that a server is quick to copy, start and load.
 _MARIADB_OPTIONS = ["--innodb-log-file-size=48M", "--max-allowed-packet=64M"]
-_MYSQL_OPTIONS = ["--innodb-redo-log-capacity=32M", "--innodb-doublewrite=OFF", "--mysqlx=OFF", "--skip-log-bin"]
+_MYSQL_OPTIONS = [
+    "--innodb-redo-log-capacity=32M",
+    "--innodb-doublewrite=OFF",
+    "--mysqlx=OFF",
+    "--skip-log-bin",
+]
 _OPTIONS = {
     "mariadb": _MARIADB_OPTIONS,
     "mariadb-11.8": _MARIADB_OPTIONS,
@@ -81,8 +86,9 @@ def _server_command(flavour):
 
 
 def _libssl_of(flavour):
+    """MySQL 5.7 has none: its TLS library is linked in."""
     libraries = prefix(flavour) / "lib"
-    return min([*libraries.glob("libssl.so.*"), *libraries.glob("*/libssl.so.3")])
+    return min([*libraries.glob("libssl.so.*"), *libraries.glob("*/libssl.so.3")], default=SYSTEM_LIBSSL)
 
 
 def template(flavour):
@@ -100,7 +106,9 @@ def template(flavour):
         data = f"--datadir={directory}/data"
         if is_mariadb(flavour):
             accounts = ["--auth-root-authentication-method=normal", "--skip-test-db", f"--extra-file={setup}"]
-            command(prefix(flavour) / "bin/mariadb-install-db", *_server_command(flavour)[1:], data, *accounts)
+            command(
+                prefix(flavour) / "bin/mariadb-install-db", *_server_command(flavour)[1:], data, *accounts
+            )
         else:
             command(*_server_command(flavour), data, "--initialize-insecure", f"--init-file={setup}")
         request = "openssl req -x509 -nodes -newkey rsa:2048 -days 3650 -subj /CN=localhost"
@@ -205,7 +213,14 @@ class Server:
         return _command(self.client_cgroup, argv, self._client_libssl)
 
     def connect(
-        self, transport="tcp", *, relayed=False, calls=("send", "recv"), password=PASSWORD, **options
+        self,
+        transport="tcp",
+        *,
+        relayed=False,
+        calls=("send", "recv"),
+        user=USER,
+        password=PASSWORD,
+        **options,
     ):
         """A protocol client. If `relayed`, its socket is in a process in the clients' cgroup, which
         uses the given system calls."""
@@ -213,7 +228,7 @@ class Server:
         link = RelayedSocket(self.client_command if relayed else None, family, address, calls)
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(link.close)
-            client = Client(link, USER, password, DATABASE, tls=transport == "tls", **options)
+            client = Client(link, user, password, DATABASE, tls=transport == "tls", **options)
             on_failure.pop_all()
         return client
 
@@ -275,6 +290,9 @@ class Server:
             interval=0.002,
         )
 
+    def wait_for_lock_waits(self, count):
+        wait_until(lambda: int(self.sql("SHOW STATUS LIKE 'Innodb_row_lock_current_waits'")[0][1]) == count)
+
     def logged(self):
         """How often each command is in the general log so far: "Query", "Execute", "Close stmt" and so on."""
         text = (self.directory / "general.log").read_text(errors="replace")
@@ -330,7 +348,7 @@ def replace_library_and_count(cgroup, server, directory, how):
 
 
 def _has_moved_on(sonde, old):
-    """A client that ran before the library's probes were back has had its own, and is a target until its end."""
+    """A client that ran before the library's probes were back has its own, until its end."""
     targets = sonde.metrics().by("sonde_probe_set_targets", "state", set="mysql")
     return targets == {"attached": 1, "failed": 0} and kernel.attachments(sonde.pid) - old
 

@@ -101,7 +101,9 @@ class Reply:
 
 
 class LoginError(Exception):
-    pass
+    def __init__(self, packet):
+        super().__init__(packet[3:])
+        self.code = int.from_bytes(packet[1:3], "little")
 
 
 def _text(value):
@@ -183,7 +185,7 @@ class Client:
 
         greeting = self._read()
         if greeting[0] == 0xFF:
-            raise LoginError(greeting[3:])
+            raise LoginError(greeting)
         fields = struct.unpack_from("<I8sxH3xH7xI12s", greeting, greeting.index(0) + 1)
         self.connection_id, salt, low, high, extended, more_salt = fields
         self._salt = salt + more_salt
@@ -197,7 +199,7 @@ class Client:
             link.start_tls()
         self._write(opening + self._credentials() + b"mysql_native_password\0")
         if (answer := self._authenticate())[0] == 0xFF:
-            raise LoginError(answer[3:])
+            raise LoginError(answer)
         if self.has(Capability.COMPRESS):
             self.link = _Compressed(link)
 
@@ -223,7 +225,9 @@ class Client:
                 self._write(f"{password}\0".encode())
             elif packet[0] == 0xFE:
                 self._salt = packet[packet.index(0) + 1 :][:20]
-                self._write((_scramble_sha2 if b"caching_sha2" in packet else _scramble)(password, self._salt))
+                self._write(
+                    (_scramble_sha2 if b"caching_sha2" in packet else _scramble)(password, self._salt)
+                )
         return packet
 
     # ---- Packets ----
@@ -396,5 +400,6 @@ class Client:
     def fetch(self, statement, count):
         return self.on_statement("fetch", statement, struct.pack("<I", count))
 
-    def change_user(self):
+    def change_user(self, user=None, database=None):
+        self._account = user or self._account[0], self._account[1], database or self._account[2]
         return self.command("change_user", self._credentials() + b"\x2d\0mysql_native_password\0")

@@ -75,7 +75,12 @@ def test_each_statement_in_the_slow_log_is_counted_and_timed(cgroup, flavour):
     for name, seconds in logged:
         assert records[name]["duration_seconds"] == pytest.approx(seconds, rel=0.1), name
     abandoned = {name for name, record in records.items() if record["abandoned"]}
-    assert abandoned >= {"by_times_out_unix", "by_resets_tcp", "by_reads_nothing_tcp", "by_reads_nothing_unix"}
+    assert abandoned >= {
+        "by_times_out_unix",
+        "by_resets_tcp",
+        "by_reads_nothing_tcp",
+        "by_reads_nothing_unix",
+    }
     assert metrics.total(COMMANDS, result="abandoned") == len(abandoned)
     assert metrics.lost("mysql") == {}
 

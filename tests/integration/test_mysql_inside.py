@@ -9,7 +9,8 @@ import time
 
 import pytest
 
-from harness import bpfmaps, kernel, sonde as commands
+from harness import bpfmaps, kernel
+from harness import sonde as commands
 from harness.mysql import (
     COMMANDS,
     CONNECTIONS,
@@ -87,7 +88,9 @@ def test_commands_rows_and_errors_equal_the_servers_own(cgroup, server):
 
 @pytest.mark.parametrize("server", SERVERS, indirect=True)
 def test_the_stock_clients_under_load(cgroup, server):
-    compression = "--compression-algorithms=zstd" if server.flavour in ("mysql", "mysql-9.6") else "--compress"
+    compression = (
+        "--compression-algorithms=zstd" if server.flavour in ("mysql", "mysql-9.6") else "--compress"
+    )
     server.sysbench("unix", "prepare")
     before = server.logged()
     with Daemon(["mysql"], cgroup) as sonde:
@@ -140,7 +143,9 @@ def test_probes_go_after_a_minute_without_use_and_come_back(cgroup, server):
 def test_a_server_whose_code_shows_no_layout_is_read_in_openssl(cgroup, tmp_path):
     with contextlib.closing(Server("mariadb", cgroup)) as server:
         program = shutil.copy(server.command[0], tmp_path / "mariadbd")
-        program.write_bytes(program.read_bytes().replace(b"_ZN8Protocol5writeEv\0", b"_ZN8Protocol5wroteEv\0"))
+        program.write_bytes(
+            program.read_bytes().replace(b"_ZN8Protocol5writeEv\0", b"_ZN8Protocol5wroteEv\0")
+        )
         server.command[0] = program
         server.start()
         doctor = commands.run("doctor", "-c", "/dev/null", *commands.overrides(["mysql"], cgroup)).stdout

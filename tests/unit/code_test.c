@@ -25,6 +25,8 @@ __asm__(".pushsection .text\n"
 	FUNCTION("has_many", ".rept 17\n je 3f; ret; 3:\n.endr\n ret")
 	FUNCTION("gets", "endbr64; test %rdi, %rdi; je 4f; mov 0x1a0(%rdi), %rax; mov 8(%rax), %rax; 4: ret")
 	FUNCTION("passes", "push %rbx; mov 0x10(%rdi), %rbx; lea 0x2c0(%rbx), %rdi; call stops; pop %rbx; ret")
+	FUNCTION("locks", "push %rbx; mov %rdi, %rbx; mov 8(%rdi), %rsi; call stops; mov 16(%rdi), %rax\n"
+		 "mov 0x558(%rbx), %rdi; pop %rbx; ret")
 	FUNCTION("scrambles", "mov 0x10(%rdi), %rax; xor %rsi, %rax; ret")
 	".popsection");
 /* clang-format on */
@@ -90,6 +92,9 @@ static void paths_to_fields(void **state)
 	assert_memory_equal(path.offsets, ((uint32_t[]){ 0x1a0, 8, 0 }), 3 * sizeof(uint32_t));
 	assert_int_equal(code_find_path(*state, address_of(*state, "gets"), CODE_FIRST_READ, 1, &path), 0);
 	assert_int_equal(path.offsets[0], 0x1a0);
+	assert_int_equal(code_find_path(*state, address_of(*state, "locks"), CODE_READ_AFTER_CALL, 1, &path),
+			 0);
+	assert_int_equal(path.offsets[0], 0x558);
 	assert_int_equal(code_find_path(*state, address_of(*state, "passes"), CODE_PASSED, 1, &path), 0);
 	assert_memory_equal(path.offsets, ((uint32_t[]){ 0x10, 0x2c0 }), 2 * sizeof(uint32_t));
 

@@ -119,7 +119,11 @@ static void random_small_command(struct script *s)
 					 COM_SET_OPTION, COM_CHANGE_USER, COM_RESET_CONNECTION };
 	struct expectation *e = begin_command(s, commands[roll(s, ELEMENTSOF(commands))], NULL);
 
-	send_secret(s, CLIENT, -1, roll(s, 2) ? 3 : 30);
+	if (e->command == COM_CHANGE_USER)
+		buffer_append(&s->payload, "ann\0\6" SECRET "shop", 16);
+	if (e->command == COM_INIT_DB)
+		buffer_puts(&s->payload, "shop");
+	send_secret(s, CLIENT, -1, e->command == COM_INIT_DB ? 0 : roll(s, 2) ? 3 : 30);
 	if (e->command == COM_FIELD_LIST)
 		send_definitions(s, 3);
 	if (e->command == COM_STATISTICS)
@@ -565,6 +569,71 @@ static void tls_is_followed_from_any_point_of_the_login(void **state _unused_)
 	}
 }
 
+#define ASKS_FOR_NAMES (CLIENT_PROTOCOL_41 | CLIENT_SECURE_CONNECTION | CLIENT_WITH_DATABASE)
+
+static void ask_to_log_in(struct script *s, __u32 capabilities, const char *user, const char *schema)
+{
+	send_greeting(s);
+	put_int(&s->payload, capabilities, 4);
+	buffer_repeat(&s->payload, 0, 28);
+	buffer_printf(&s->payload, "%s%c\6" SECRET "%s%c" SECRET, user, 0, schema, 0);
+	send_payload(s, CLIENT);
+}
+
+static void names_come_from_a_login_that_succeeds(void **state _unused_)
+{
+	char longest[MYSQL_HELD_MAX - sizeof("ann")], too_long[sizeof(longest) + 1];
+	const struct {
+		__u32 capabilities;
+		const char *sent, *shown;
+	} cases[] = {
+		{ ASKS_FOR_NAMES, "shop", "shop" },
+		{ ASKS_FOR_NAMES, longest, longest },
+		{ ASKS_FOR_NAMES, too_long, "?" },
+		{ ASKS_FOR_NAMES & ~CLIENT_WITH_DATABASE, "a plugin's name", "" },
+		{ ASKS_FOR_NAMES & ~CLIENT_SECURE_CONNECTION, "shop", "?" },
+	};
+
+	snprintf(longest, sizeof(longest), "%0*d", (int)sizeof(longest) - 1, 0);
+	snprintf(too_long, sizeof(too_long), "%s0", longest);
+	for (size_t i = 0; i < ELEMENTSOF(cases); i++) {
+		_script_ s = { .dialect.old_eof = true };
+
+		ask_to_log_in(&s, cases[i].capabilities, "ann", cases[i].sent);
+		send_authentication(&s);
+		rig_start(CLIENT, TEXT_LIMIT);
+		play(&s, 0, 1000, false);
+		check_next_command_is_seen(0);
+		assert_string_equal(rig.outcomes[0].user, "ann");
+		assert_string_equal(rig.outcomes[0].schema, cases[i].shown);
+		assert_string_equal(buffer_string(&rig.logins), "ok ");
+		assert_null(strstr(buffer_string(&rig.sent), SECRET));
+	}
+}
+
+static void a_refused_login_is_counted_and_its_name_stays_in_the_kernel(void **state _unused_)
+{
+	for (int client = 0; client < 2; client++) {
+		_script_ denied = { 0 }, full = { 0 }, other = { 0 }, left = { 0 };
+
+		ask_to_log_in(&denied, ASKS_FOR_NAMES, "mistyped", "shop");
+		send_error(&denied, 1045);
+		send_error(&full, ER_TOO_MANY_CONNECTIONS);
+		send_error(&other, 1064);
+		ask_to_log_in(&left, ASKS_FOR_NAMES, "ann", "shop");
+		rig_start(client, TEXT_LIMIT);
+		for (struct script **s = (struct script *[]){ &denied, &full, &other, &left, NULL }; *s;
+		     s++) {
+			rig.class = RIG_UNSEEN;
+			play(*s, 0, 1000, false);
+		}
+		decoder_feed(rig.decoder, &(struct mysql_event){ .connection = 1, .kind = MYSQL_CLOSED },
+			     sizeof(struct mysql_event));
+		assert_string_equal(buffer_string(&rig.logins), "1045 1040 abandoned ");
+		assert_int_equal(rig.sent.size, 0);
+	}
+}
+
 static void other_protocols_give_nothing(void **state _unused_)
 {
 	_script_ s = { .random = 7 };
@@ -629,6 +698,8 @@ int main(void)
 		cmocka_unit_test(a_command_refused_half_way_has_its_error),
 		cmocka_unit_test(too_many_attributes_hide_the_text),
 		cmocka_unit_test(compressed_connections_are_counted_and_left),
+		cmocka_unit_test(names_come_from_a_login_that_succeeds),
+		cmocka_unit_test(a_refused_login_is_counted_and_its_name_stays_in_the_kernel),
 		cmocka_unit_test(tls_is_followed_from_any_point_of_the_login),
 		cmocka_unit_test(other_protocols_give_nothing),
 		cmocka_unit_test(the_other_side_is_not_read),

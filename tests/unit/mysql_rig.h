@@ -1,6 +1,7 @@
 /* The kernel's framer and the decoder behind it, run in user space on one connection. */
 #pragma once
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/uio.h>
@@ -13,12 +14,14 @@
 
 #include "probes/sets/mysql/framing/state.h"
 
+#define NAME_SIZE MYSQL_HELD_MAX
 #define OUTCOME_SIZE offsetof(struct mysql_command_event, text)
 
 struct outcome {
 	struct mysql_command command;
 	char *statement; /* NULL if it has none */
 	char *message;
+	char user[NAME_SIZE], schema[NAME_SIZE]; /* "?" if unknown */
 };
 
 struct rig {
@@ -44,7 +47,8 @@ struct rig {
 	struct outcome *outcomes;
 	size_t count;
 	unsigned decoded, undecoded, lost[FRAMER_QUEUE_FULL + 1];
-	struct buffer sent; /* all text that left the kernel */
+	struct buffer logins; /* their results, each followed by a space */
+	struct buffer sent;   /* all text that left the kernel */
 };
 
 static struct rig rig;
@@ -113,6 +117,27 @@ static inline void framer_send_notice(__u32 slot _unused_, __u32 kind)
 	decoder_feed(rig.decoder, &notice, sizeof(notice));
 }
 
+static inline void framer_send_login(__u32 slot _unused_, __u32 login)
+{
+	struct mysql_notice notice = { rig_event(MYSQL_LOGIN), .login = login };
+
+	decoder_feed(rig.decoder, &notice, sizeof(notice));
+}
+
+static inline void framer_send_names(__u32 slot _unused_)
+{
+	const struct framer_conversation *c = &rig.framer.conversation;
+	struct mysql_names_event event = { rig_event(MYSQL_NAMES), c->connection_id, c->names };
+
+	if (c->names)
+		snprintf(event.user, sizeof(event.user), "%s", rig.framer.names);
+	if (c->names & NAMES_SCHEMA)
+		snprintf(event.schema, sizeof(event.schema), "%s", rig.framer.names + strlen(event.user) + 1);
+	buffer_puts(&rig.sent, event.user);
+	buffer_puts(&rig.sent, event.schema);
+	decoder_feed(rig.decoder, &event, sizeof(event));
+}
+
 static inline void framer_count_lost(enum framer_loss reason, __u32 commands)
 {
 	rig.lost[reason] += commands;
@@ -144,6 +169,9 @@ static inline void rig_on_command(void *user _unused_, const struct mysql_decode
 		statement ? strndup(statement->text, statement->length) : NULL,
 		decoded->message ? strndup(decoded->message, decoded->message_length) : NULL,
 	};
+	snprintf(rig.outcomes[rig.count - 1].user, NAME_SIZE, "%s", decoded->connection->session.user ?: "?");
+	snprintf(rig.outcomes[rig.count - 1].schema, NAME_SIZE, "%s",
+		 decoded->connection->session.schema ?: "?");
 }
 
 static inline void rig_on_start(void *user _unused_, const struct mysql_decoded *decoded _unused_)
@@ -154,6 +182,23 @@ static inline void rig_on_connection(void *user _unused_, const struct mysql_con
 				     bool decoded)
 {
 	++*(decoded ? &rig.decoded : &rig.undecoded);
+}
+
+static inline void rig_on_login(void *user _unused_, const struct mysql_connection *connection _unused_,
+				const char *result)
+{
+	buffer_printf(&rig.logins, "%s ", result);
+}
+
+static inline void rig_on_end(void *user _unused_, struct mysql_connection *connection _unused_,
+			      uint64_t time_ns _unused_)
+{
+}
+
+static inline void rig_on_wake(void *user _unused_, struct mysql_connection *connection _unused_,
+			       const struct mysql_waits_event *event _unused_,
+			       const struct mysql_connection *waker _unused_)
+{
 }
 
 static inline void rig_on_process(void *user _unused_, const struct task_id *task _unused_,
@@ -169,6 +214,7 @@ static inline void rig_stop(void)
 	}
 	free(rig.outcomes);
 	buffer_free(&rig.sent);
+	buffer_free(&rig.logins);
 	decoder_free(rig.decoder);
 	memset(&rig, 0, sizeof(rig));
 }
@@ -183,6 +229,9 @@ static inline struct decoder_options rig_options(void)
 		.on_command = rig_on_command,
 		.on_start = rig_on_start,
 		.on_connection = rig_on_connection,
+		.on_login = rig_on_login,
+		.on_end = rig_on_end,
+		.on_wake = rig_on_wake,
 		.on_process = rig_on_process,
 	};
 }

@@ -1,29 +1,33 @@
 /* A decoded MySQL command in the terms that all SQL sets share. */
 #pragma once
 
-#include "probes/sets/mysql/decoder.h"
-#include "probes/sql/report.h"
+#include "probes/sets/mysql/effects.h"
 
-/* All but its `shape`. It points into `decoded`. */
+/* It points into `decoded`. */
 static inline struct sql_command mysql_as_sql(const struct mysql_decoded *decoded)
 {
-	const struct mysql_connection *connection = decoded->connection;
+	struct mysql_connection *connection = decoded->connection;
 	const struct mysql_command *command = decoded->command;
+	bool abandoned = command->abandoned && !mysql_starts_stream(command->command);
 	struct sql_command result = {
 		.task = decoded->task,
-		.peer = &connection->peer,
+		.session = &connection->session,
 		.statement = decoded->statement,
 		.name = mysql_command_name(command->command),
 		.code = command->command,
-		.client = connection->side == MYSQL_CLIENT,
 		.sends_text = mysql_carries_text(command->command),
 		.works = mysql_causes_io(command->command),
 		.runs = mysql_runs_statement(command->command),
 		.truncated = command->truncated,
 		.rows_unknown = command->rows_unknown,
-		.failed = command->error_code || command->abandoned,
-		.abandoned = command->abandoned,
-		.untimed = command->abandoned && !command->end_ns,
+		.kills = command->command == COM_PROCESS_KILL ||
+			 (decoded->statement && decoded->statement->operation == SQL_OP_KILL),
+		.leaves = mysql_leaves(decoded),
+		.failed = command->error_code || abandoned,
+		.abandoned = abandoned,
+		.untimed = command->abandoned && (!command->end_ns || !abandoned),
+		.gave_up_on_lock = command->error_code && mysql_gave_up_on_lock(decoded),
+		.time = *decoded->time,
 		.error_code = command->error_code,
 		.start_ns = command->start_ns,
 		.end_ns = command->end_ns,
@@ -35,7 +39,9 @@ static inline struct sql_command mysql_as_sql(const struct mysql_decoded *decode
 	memcpy(result.sql_state, command->sql_state, SQL_STATE_SIZE);
 	if (decoded->message)
 		result.message = BYTES_VALUE(decoded->message, decoded->message_length);
-	if (result.works && !result.client)
+	if (decoded->shape)
+		result.shape = BYTES_VALUE(decoded->shape, decoded->shape_length);
+	if (result.works && !connection->session.client)
 		result.activity = mysql_activity(connection->id, command->serial);
 	return result;
 }

@@ -1,13 +1,13 @@
 /* The table of connections that are, or may be, MySQL; and what the framer needs of the kernel. */
 #pragma once
 
-#include "probes/activity/thread.bpf.h"
+#include "probes/activity/source.bpf.h"
 #include "probes/sockets/protocol.bpf.h"
 
 #define FRAMER_FUNCTION __noinline
 #define FRAMER_INLINE static __always_inline
 
-#include "probes/sets/mysql/framing/state.h"
+#include "probes/sets/mysql/followed.h"
 
 /* One for the syscall hook, and the rest for uprobes, which can be preempted by one another. */
 #define WORK_SLOTS 4
@@ -34,42 +34,6 @@ struct {
 	__type(key, __u32);
 	__type(value, __u32);
 } mysql_places SEC(".maps");
-
-/* Of a connection that is read from inside its server. A turn is what the client sends between two replies.
- */
-struct inside {
-	__u64 heard_ns; /* when this turn began */
-	__u64 text;	/* the address of the last command's */
-	__u8 place;	/* of the server */
-	__u8 hearing;	/* it is the client's turn */
-	__u8 claimed;	/* a probe has seen what this turn brought */
-	__u8 deaf;	/* the server had no probes as it began */
-	__u8 logged_in; /* as far as the sizes of the server's answers tell */
-	__u8 has_run;	/* a probe has seen a command */
-	__u8 turns;	/* before that */
-	__u8 asked;	/* for the probes */
-};
-
-/* What a short cut touches comes first. */
-struct connection {
-	__u32 number;	 /* of the socket's inode; the key is the inode's address */
-	__u8 holds;	 /* `held` has the text of the waiting command */
-	__u8 announced;	 /* user space has heard of it */
-	__u8 sequential; /* a real server, which reads no command before it has answered the last */
-	__u8 outrun;	 /* another thread has read the reply to the write that is under way */
-	struct activity_hold statement;
-	char held[MYSQL_HELD_MAX];
-	struct framer_conversation conversation;
-	__u32 epoch;
-	__u8 unseen_calls;
-	__u64 write_entered_ns;
-	__u64 tls_started_ns;
-	__u64 broken_ns; /* when a write last failed, or 0 */
-	__u32 process;	 /* the kernel's own PID */
-	__u32 enders;
-	struct tls_session session;
-	struct inside inside;
-};
 
 /* Sized on loading. */
 struct {
@@ -104,8 +68,10 @@ struct work {
 	struct framer framer;
 	struct capture_call call;
 	struct transfer cursor;
+	__u64 thd; /* of a command that a probe has seen */
 	bool announced;
 	bool goes_inside;
+	bool finished; /* a command */
 	union {
 		struct mysql_text_event text;
 		struct mysql_command_event command;
@@ -237,14 +203,58 @@ static __always_inline void identify_for_outcome(struct mysql_command_event *eve
 			   sonde_wants_record(command->error_code, command->end_ns - command->start_ns));
 }
 
+static __always_inline struct connection *connection_find(const struct socket_id *id)
+{
+	struct connection *connection = bpf_map_lookup_elem(&mysql_connections, &id->inode);
+
+	return connection && connection->number == id->number ? connection : NULL;
+}
+
+static __always_inline struct activity_note *activity_note_begin(__u64 activity)
+{
+	void *ring = sonde_current_ring();
+	struct mysql_waits_event *event = ring ? bpf_ringbuf_reserve(ring, sizeof(*event), 0) : NULL;
+
+	if (!event)
+		return NULL;
+	__builtin_memset(event, 0, sizeof(*event));
+	event->event.time_ns = bpf_ktime_get_ns();
+	event->event.connection = mysql_connection_of(activity);
+	event->event.kind = MYSQL_WAITS;
+	event->note.activity = activity;
+	return &event->note;
+}
+
+static __always_inline void activity_note_send(struct activity_note *note)
+{
+	bpf_ringbuf_submit((void *)note - offsetof(struct mysql_waits_event, note), BPF_RB_NO_WAKEUP);
+}
+
+/* A connection is rolled back when it ends, and by the commands that reset it. */
+static __always_inline bool activity_owner_is_served(__u64 owner, __u64 activity)
+{
+	struct socket_id id = { owner, mysql_connection_of(activity) };
+	const struct connection *connection = connection_find(&id);
+
+	return !connection || (connection->conversation.waiting && !connection->statement.id) ||
+	       !socket_is_open(&id) || socket_peer_is_done(&id);
+}
+
 __noinline int framer_send_command(__u32 slot, __u32 kind)
 {
 	struct work *work = mysql_work_at(slot);
+	struct connection *connection;
 
 	if (!work)
 		return 0;
 	work_describe(work, &work->command.event, kind);
 	work->command.command = work->framer.result;
+	work->command.time = (struct activity_time){ 0 };
+	connection = kind == MYSQL_COMMAND ? connection_find(&work->call.socket) : NULL;
+	if (connection &&
+	    connection->statement.id == mysql_activity(connection->number, work->framer.result.serial))
+		activity_finish_at(&connection->statement, work->framer.now_ns, &work->command.time);
+	work->finished |= kind == MYSQL_COMMAND;
 	identify_for_outcome(&work->command);
 	return sonde_submit(&work->command, offsetof(struct mysql_command_event, text));
 }
@@ -255,12 +265,84 @@ static __always_inline struct mysql_server *server_at(__u64 place)
 	return &mysql_servers[place & (MYSQL_SERVERS_MAX - 1)];
 }
 
-/* NULL unless the current process is a server that can be read from inside. */
-static __always_inline const __u32 *current_server_place(void)
+static __always_inline const __u32 *current_place(void)
 {
 	__u32 pid = sonde_current_pid_inline();
 
 	return bpf_map_lookup_elem(&mysql_places, &pid);
+}
+
+/* NULL unless the current process is a server whose layout is known. */
+static __always_inline struct mysql_server *current_server(void)
+{
+	const __u32 *place = current_place();
+
+	return place ? server_at(*place) : NULL;
+}
+
+/* NULL unless it can also be read from inside. */
+static __always_inline const __u32 *current_server_place(void)
+{
+	const __u32 *place = current_place();
+
+	return place && server_at(*place)->inside ? place : NULL;
+}
+
+/* Room in the ring, since the stack has none. Names that do not fit there are unknown. */
+static __always_inline struct mysql_names_event *names_event_begin(struct connection *connection)
+{
+	void *ring = sonde_current_ring();
+	struct mysql_names_event *event = ring ? bpf_ringbuf_reserve(ring, sizeof(*event), 0) : NULL;
+
+	if (!event)
+		return NULL;
+	describe(&event->event, connection->number, &connection->conversation, MYSQL_NAMES,
+		 bpf_ktime_get_ns());
+	event->connection_id = connection->conversation.connection_id;
+	event->known = event->user[0] = event->schema[0] = 0;
+	connection->announced = true;
+	return event;
+}
+
+/* Sends the names in `held`. */
+__noinline int mysql_send_names(__u64 inode, __u32 known)
+{
+	struct connection *connection = bpf_map_lookup_elem(&mysql_connections, &inode);
+	struct mysql_names_event *event = connection ? names_event_begin(connection) : NULL;
+	long size;
+
+	if (!event)
+		return 0;
+	size = known ? bpf_probe_read_kernel_str(event->user, MYSQL_HELD_MAX, connection->held) : 0;
+	if ((known & NAMES_SCHEMA) && size > 0)
+		bpf_probe_read_kernel_str(event->schema, MYSQL_HELD_MAX,
+					  connection->held + (size & (MYSQL_HELD_MAX - 1)));
+	event->known = known;
+	bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
+	return 0;
+}
+
+static __always_inline void framer_send_names(__u32 slot)
+{
+	struct work *work = mysql_work_at(slot);
+
+	if (work)
+		mysql_send_names(work->call.socket.inode, work->framer.conversation.names);
+}
+
+__noinline int framer_send_login(__u32 slot, __u32 login)
+{
+	struct work *work = mysql_work_at(slot);
+
+	if (!work)
+		return 0;
+	work_describe(work, &work->notice.event, MYSQL_LOGIN);
+	sonde_identify(&work->notice.task);
+	socket_read_peer(&work->call.socket, &work->notice.peer);
+	work->notice.login = login;
+	if (login >= LOGIN_BEGUN)
+		return submit_uncounted(&work->notice, sizeof(work->notice));
+	return sonde_submit(&work->notice, sizeof(work->notice));
 }
 
 __noinline int framer_spill(__u32 slot, __u32 serial)
@@ -314,15 +396,8 @@ __noinline int framer_send_notice(__u32 slot, __u32 kind)
 #include "probes/sets/mysql/framing/framer.h"
 #include "probes/sets/mysql/framing/inside.h"
 
-static __always_inline struct connection *connection_find(const struct socket_id *id)
-{
-	struct connection *connection = bpf_map_lookup_elem(&mysql_connections, &id->inode);
-
-	return connection && connection->number == id->number ? connection : NULL;
-}
-
 /* For a connection that is in the table. */
-__noinline int mysql_send_notice(__u64 inode, __u32 kind)
+__noinline int mysql_send_notice(__u64 inode, __u32 kind, __u32 login)
 {
 	struct connection *connection = bpf_map_lookup_elem(&mysql_connections, &inode);
 	struct mysql_notice notice;
@@ -333,6 +408,7 @@ __noinline int mysql_send_notice(__u64 inode, __u32 kind)
 	describe(&notice.event, connection->number, &connection->conversation, kind, bpf_ktime_get_ns());
 	sonde_identify(&notice.task);
 	socket_read_peer(&(struct socket_id){ inode }, &notice.peer);
+	notice.login = login;
 	connection->announced = true;
 	return sonde_output(&notice, sizeof(notice), kind == MYSQL_WANTS_PROBES);
 }
@@ -422,6 +498,10 @@ __noinline int connection_end(__u64 inode, __u64 end_ns)
 	id.number = connection->number;
 	if (!end_ns && c->waiting)
 		end_ns = capture_process_end(connection->process) ?: connection->broken_ns;
+	activity_end(&connection->statement);
+	if (activity_detailed && connection->sequential &&
+	    connection->process == bpf_get_current_pid_tgid() >> 32)
+		sleeps_begin(mysql_activity(id.number, c->serial), inode, false);
 	for (int i = 0; c->proven && i < MYSQL_PIPELINE_MAX / ABANDON_BATCH; i++)
 		if (!mysql_abandon_batch(inode, end_ns))
 			break;
@@ -432,7 +512,6 @@ __noinline int connection_end(__u64 inode, __u64 end_ns)
 		sonde_lose(LOSS_UNMATCHED);
 	connection_leave_inside(connection);
 	tls_unbind(&connection->session, &id);
-	activity_end(&connection->statement);
 	announced = connection->announced;
 	describe(&event, id.number, c, MYSQL_CLOSED, bpf_ktime_get_ns());
 	bpf_map_delete_elem(&mysql_connections, &inode);
@@ -443,11 +522,20 @@ __noinline int connection_end(__u64 inode, __u64 end_ns)
 
 /* Makes the statement that a server now runs, if any, its thread's activity. Returns whether one has begun.
  */
-static __always_inline bool note_statement(struct connection *connection, struct framer_conversation *c)
+static __always_inline bool note_statement(struct connection *connection, __u64 inode,
+					   struct framer_conversation *c)
 {
 	bool runs = c->waiting && mysql_causes_io(answered_command(c));
 
+	if (activity_detailed && c->waiting && !runs && connection->sequential && !c->client)
+		sleeps_begin(mysql_activity(connection->number, c->serial), inode, false);
 	return (mysql_sides & MYSQL_SERVER) && !c->client &&
 	       activity_switch(&connection->statement,
-			       runs ? mysql_activity(connection->number, c->serial) : 0);
+			       runs ? mysql_activity(connection->number, c->serial) : 0,
+			       connection->sequential ? inode : 0, queue_at(c, c->serial)->start_ns);
+}
+
+static __always_inline bool starts_are_wanted(void)
+{
+	return activity_detailed || (mysql_announces_starts && activity_epoch());
 }

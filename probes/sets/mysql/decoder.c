@@ -5,7 +5,9 @@
 
 #include "base/macros.h"
 #include "base/table.h"
+#include "base/text.h"
 #include "probes/sets/mysql/dialect.h"
+#include "probes/sets/mysql/effects.h"
 
 /* Text that has come ahead of its command's outcome. */
 struct pending {
@@ -20,6 +22,9 @@ struct connection {
 	struct mysql_connection public;
 	bool awaits_tls; /* it is not counted until it is known whether plain text follows */
 	bool counted;
+	bool described; /* a notice has told its process and its peer */
+	bool server_tells_schema;
+	const char *login; /* what it counts as if no verdict comes; NULL unless one is due */
 	bool has_last_prepared;
 	uint32_t last_prepared;
 	uint32_t next_serial;
@@ -102,9 +107,18 @@ static void count_connection(struct decoder *decoder, struct connection *connect
 	connection->awaits_tls = false;
 }
 
-/* No more will be heard of it. */
-static void end_connection(struct decoder *decoder, struct connection *connection)
+static void count_login(struct decoder *decoder, struct connection *connection, const char *result)
 {
+	decoder->options.on_login(decoder->options.user, &connection->public, result);
+	connection->login = NULL;
+}
+
+/* No more will be heard of it. */
+static void end_connection(struct decoder *decoder, struct connection *connection, uint64_t time_ns)
+{
+	if (connection->login)
+		count_login(decoder, connection, connection->login);
+	decoder->options.on_end(decoder->options.user, &connection->public, time_ns);
 	if (connection->awaits_tls)
 		count_connection(decoder, connection, false);
 }
@@ -115,7 +129,8 @@ static void on_connection_exit(void *user, void *entry, enum table_exit why)
 	struct decoder *decoder = user;
 
 	if (why == TABLE_EVICTED)
-		end_connection(decoder, connection);
+		end_connection(decoder, connection, connection->heard_ns);
+	sql_session_clear(&connection->public.session);
 	while (connection->texts)
 		drop_pending(decoder, &connection->texts, connection->texts);
 	while (connection->messages)
@@ -172,7 +187,7 @@ static struct connection *use_connection(struct decoder *decoder, const struct m
 			return NULL;
 		connection->public.id = event->connection;
 	}
-	connection->public.side = event->side == MYSQL_CLIENT ? MYSQL_CLIENT : MYSQL_SERVER;
+	connection->public.session.client = event->side == MYSQL_CLIENT;
 	connection->public.encrypted = event->encrypted;
 	connection->heard_ns = event->time_ns;
 	return connection;
@@ -301,28 +316,121 @@ static void track_prepared(struct decoder *decoder, struct connection *connectio
 	connection->next_serial = command->serial + 1;
 }
 
-static void take_command(struct decoder *decoder, struct connection *connection,
-			 const struct mysql_command_event *event, size_t size)
+static struct mysql_decoded decode(struct decoder *decoder, struct connection *connection,
+				   const struct mysql_command_event *event, size_t size)
 {
 	struct mysql_decoded decoded = {
 		.connection = &connection->public,
-		.task = event->command.abandoned ? &connection->public.task : &event->task,
+		.task = event->command.abandoned ? &connection->public.session.task : &event->task,
 		.command = &event->command,
+		.statement = statement_of(decoder, connection, event, size),
+		.time = &event->time,
 		.time_ns = event->event.time_ns,
 	};
 
-	drop_older(decoder, &connection->texts, event->command.serial);
-	drop_older(decoder, &connection->messages, event->command.serial);
-	decoded.statement = statement_of(decoder, connection, event, size);
+	if (decoded.statement)
+		decoded.shape =
+			sql_statement_shape(&decoder->reader, decoded.statement, &decoded.shape_length);
+	return decoded;
+}
+
+/* A command that passed unseen may have been any. */
+static void note_gap(struct connection *connection)
+{
+	sql_session_lose_track(&connection->public.session);
+	if (!connection->server_tells_schema)
+		sql_session_set_schema(&connection->public.session, NULL);
+}
+
+static void track_session(struct connection *connection, const struct mysql_decoded *decoded,
+			  const char *text)
+{
+	const struct mysql_command *command = decoded->command;
+	struct sql_session *session = &connection->public.session;
+
+	if (command->status & STATUS_KNOWN)
+		session->implicit_begin = !(command->status & STATUS_AUTOCOMMIT);
+	if (command->command == COM_CHANGE_USER && !command->error_code) {
+		sql_session_set_user(session, NULL); /* the new names follow */
+		sql_session_set_schema(session, NULL);
+	}
+	if (!connection->server_tells_schema)
+		mysql_follow_schema(decoded, text);
+}
+
+static void take_command(struct decoder *decoder, struct connection *connection,
+			 const struct mysql_command_event *event, size_t size)
+{
+	const struct mysql_command *command = &event->command;
+	struct mysql_decoded decoded;
+
+	if (connection->login && !command->error_code && !command->abandoned)
+		count_login(decoder, connection, "ok");
+	drop_older(decoder, &connection->texts, command->serial);
+	drop_older(decoder, &connection->messages, command->serial);
+	decoded = decode(decoder, connection, event, size);
+	if (command->serial != connection->next_serial)
+		note_gap(connection);
 	if (event->event.kind == MYSQL_STARTED) {
 		decoder->options.on_start(decoder->options.user, &decoded);
 		return;
 	}
 	add_message(connection, &decoded);
 	decoder->options.on_command(decoder->options.user, &decoded);
+	track_session(connection, &decoded,
+		      command->command == COM_QUERY ? sent_text(connection, event, size) : NULL);
 	track_prepared(decoder, connection, &decoded);
-	drop_older(decoder, &connection->texts, event->command.serial + 1);
-	drop_older(decoder, &connection->messages, event->command.serial + 1);
+	drop_older(decoder, &connection->texts, command->serial + 1);
+	drop_older(decoder, &connection->messages, command->serial + 1);
+}
+
+/* NULL unless it is `known` and terminated. */
+static const char *name_in(const char *name, size_t size, bool known)
+{
+	return known && memchr(name, '\0', size) ? name : NULL;
+}
+
+static void take_names(struct connection *connection, const struct mysql_names_event *event)
+{
+	const char *user = name_in(event->user, sizeof(event->user), event->known & NAMES_USER);
+	const char *schema = name_in(event->schema, sizeof(event->schema), event->known & NAMES_SCHEMA);
+	struct sql_session *session = &connection->public.session;
+
+	session->connection = event->connection_id ?: session->connection;
+	connection->server_tells_schema |= event->known & NAMES_FROM_SERVER;
+	if (user)
+		sql_session_set_user(session, user);
+	if (event->known & (NAMES_SCHEMA | NAMES_NO_SCHEMA | NAMES_FROM_SERVER))
+		sql_session_set_schema(session, event->known & NAMES_NO_SCHEMA ? "" : schema);
+}
+
+static void take_waits(struct decoder *decoder, const struct mysql_waits_event *event)
+{
+	struct connection *connection = table_find(&decoder->connections, TABLE_KEY(event->event.connection));
+	const struct connection *waker;
+
+	if (!connection)
+		return;
+	sql_session_enter(&connection->public.session, event->note.activity);
+	if (!event->note.waker) {
+		waits_add_note(&connection->public.session.waits, &event->note);
+		return;
+	}
+	waker = table_find(&decoder->connections, TABLE_KEY(mysql_connection_of(event->note.waker)));
+	decoder->options.on_wake(decoder->options.user, &connection->public, event,
+				 waker ? &waker->public : NULL);
+}
+
+static void take_login(struct decoder *decoder, struct connection *connection, uint32_t login)
+{
+	char number[UINT_TEXT_SIZE];
+
+	if (login >= LOGIN_BEGUN) {
+		connection->login = login == LOGIN_BEGUN ? "abandoned" : "unknown";
+		connection->public.session.state = SESSION_OUTSIDE;
+	} else {
+		count_login(decoder, connection, login == LOGIN_OK ? "ok" : uint_text(number, login));
+	}
 }
 
 static void take_notice(struct decoder *decoder, struct connection *connection,
@@ -330,14 +438,18 @@ static void take_notice(struct decoder *decoder, struct connection *connection,
 {
 	enum mysql_event_kind kind = notice->event.kind;
 
-	connection->public.peer = notice->peer;
-	connection->public.task = notice->task;
-	if (kind == MYSQL_TLS_STARTED)
+	connection->public.session.peer = notice->peer;
+	connection->public.session.task = notice->task;
+	connection->described = true;
+	if (kind == MYSQL_LOGIN)
+		take_login(decoder, connection, notice->login);
+	else if (kind == MYSQL_TLS_STARTED)
 		connection->awaits_tls = true;
 	else if (kind != MYSQL_WANTS_PROBES)
 		count_connection(decoder, connection, kind == MYSQL_DECODED);
-	if (kind != MYSQL_TLS_UNSEEN)
-		decoder->options.on_process(decoder->options.user, &notice->task, connection->public.side,
+	if (kind != MYSQL_TLS_UNSEEN && kind != MYSQL_LOGIN)
+		decoder->options.on_process(decoder->options.user, &notice->task,
+					    connection->public.session.client ? MYSQL_CLIENT : MYSQL_SERVER,
 					    kind == MYSQL_TLS_STARTED || kind == MYSQL_WANTS_PROBES);
 }
 
@@ -354,6 +466,10 @@ static bool is_complete(const struct mysql_event *event, size_t size)
 	case MYSQL_COMMAND:
 	case MYSQL_STARTED:
 		return size >= offsetof(struct mysql_command_event, text);
+	case MYSQL_NAMES:
+		return size >= sizeof(struct mysql_names_event);
+	case MYSQL_WAITS:
+		return size >= sizeof(struct mysql_waits_event);
 	case MYSQL_CLOSED:
 		return true;
 	default:
@@ -361,10 +477,10 @@ static bool is_complete(const struct mysql_event *event, size_t size)
 	}
 }
 
-static void close_connection(struct decoder *decoder, struct connection *connection)
+static void close_connection(struct decoder *decoder, struct connection *connection, uint64_t time_ns)
 {
 	if (connection)
-		end_connection(decoder, connection);
+		end_connection(decoder, connection, time_ns);
 	table_remove(&decoder->connections, connection);
 }
 
@@ -378,7 +494,12 @@ bool decoder_feed(struct decoder *decoder, const void *data, size_t size)
 	if (!is_complete(event, size))
 		return false;
 	if (event->kind == MYSQL_CLOSED) {
-		close_connection(decoder, table_find(&decoder->connections, TABLE_KEY(event->connection)));
+		close_connection(decoder, table_find(&decoder->connections, TABLE_KEY(event->connection)),
+				 event->time_ns);
+		return false;
+	}
+	if (event->kind == MYSQL_WAITS) {
+		take_waits(decoder, data);
 		return false;
 	}
 	connection = use_connection(decoder, event);
@@ -392,14 +513,32 @@ bool decoder_feed(struct decoder *decoder, const void *data, size_t size)
 		take_piece(decoder, &connection->messages, piece);
 	else if (event->kind == MYSQL_COMMAND || event->kind == MYSQL_STARTED)
 		take_command(decoder, connection, data, size);
+	else if (event->kind == MYSQL_NAMES)
+		take_names(connection, data);
 	else
 		take_notice(decoder, connection, notice);
 	return event->kind == MYSQL_COMMAND;
 }
 
-const char *decoder_shape(struct decoder *decoder, const struct sql_statement *statement, size_t *ret_length)
+bool decoder_peek(struct decoder *decoder, const struct mysql_command_event *event, struct mysql_decoded *ret)
 {
-	return sql_statement_shape(&decoder->reader, statement, ret_length);
+	struct connection *connection = table_find(&decoder->connections, TABLE_KEY(event->event.connection));
+
+	if (!connection || !connection->described)
+		return false;
+	*ret = decode(decoder, connection, event, sizeof(*event));
+	return true;
+}
+
+struct mysql_connection *decoder_next(struct decoder *decoder, struct mysql_connection *after)
+{
+	struct connection *connection =
+		after ? table_newer((char *)after - offsetof(struct connection, public))
+		      : table_oldest(&decoder->connections);
+
+	while (connection && !connection->described)
+		connection = table_newer(connection);
+	return connection ? &connection->public : NULL;
 }
 
 void decoder_give_up_tls(struct decoder *decoder, pid_t pid)
@@ -407,7 +546,7 @@ void decoder_give_up_tls(struct decoder *decoder, pid_t pid)
 	struct connection *connection = table_oldest(&decoder->connections);
 
 	for (; connection; connection = table_newer(connection))
-		if (connection->awaits_tls && (pid_t)connection->public.task.pid == pid)
+		if (connection->awaits_tls && (pid_t)connection->public.session.task.pid == pid)
 			count_connection(decoder, connection, false);
 }
 
@@ -417,7 +556,7 @@ void decoder_close_missing(struct decoder *decoder, const struct capture_census 
 	     connection = next) {
 		next = table_newer(connection);
 		if (capture_census_lacks(census, connection->public.id, connection->heard_ns))
-			close_connection(decoder, connection);
+			close_connection(decoder, connection, connection->heard_ns);
 	}
 }
 

@@ -9,24 +9,26 @@
 #include "probes/sets/mysql/events.h"
 #include "probes/sockets/census.h"
 #include "probes/sql/prepared.h"
+#include "probes/sql/session.h"
 
 /* The text of all commands that wait for their replies. Past this, their statements are unknown. */
 #define DECODER_PENDING_BYTES_MAX (16U << 20)
 
 struct mysql_connection {
 	uint32_t id;
-	enum mysql_side side;
 	bool encrypted;
-	struct socket_peer peer;
-	struct task_id task; /* that first showed it to be MySQL */
+	struct sql_session session;
 };
 
 struct mysql_decoded {
-	const struct mysql_connection *connection;
+	struct mysql_connection *connection;
 	const struct task_id *task;
 	const struct mysql_command *command;
 	const struct sql_statement *statement; /* NULL if it has none, or that is unknown */
-	const char *message;		       /* an error's text, or NULL */
+	const char *shape;		       /* the same without its literals, even under `raw` */
+	size_t shape_length;
+	const struct activity_time *time;
+	const char *message; /* an error's text, or NULL */
 	size_t message_length;
 	uint64_t time_ns; /* of the event */
 };
@@ -43,6 +45,12 @@ struct decoder_options {
 	/* The command has no outcome yet. */
 	void (*on_start)(void *user, const struct mysql_decoded *decoded);
 	void (*on_connection)(void *user, const struct mysql_connection *connection, bool decoded);
+	/* "ok", an error's number, "abandoned" or "unknown". */
+	void (*on_login)(void *user, const struct mysql_connection *connection, const char *result);
+	void (*on_end)(void *user, struct mysql_connection *connection, uint64_t time_ns);
+	/* Another connection has ended a wait of this one's statement. `waker` is NULL if that has gone. */
+	void (*on_wake)(void *user, struct mysql_connection *connection,
+			const struct mysql_waits_event *event, const struct mysql_connection *waker);
 	/* A process turned out to speak MySQL. `needs_probes` says that it does so over TLS or with
 	 * compression. */
 	void (*on_process)(void *user, const struct task_id *task, enum mysql_side side, bool needs_probes);
@@ -66,8 +74,12 @@ void decoder_set_max_shown(struct decoder *decoder, size_t max_shown);
 /* `event` is aligned to 8 bytes. Returns whether it completed a command. */
 bool decoder_feed(struct decoder *decoder, const void *event, size_t size);
 
-/* The statement without its literals, even under `raw`. Valid until the next call. */
-const char *decoder_shape(struct decoder *decoder, const struct sql_statement *statement, size_t *ret_length);
+/* Decodes a command that is in progress, and changes nothing. False if its connection is not known yet. */
+bool decoder_peek(struct decoder *decoder, const struct mysql_command_event *event,
+		  struct mysql_decoded *ret);
+
+/* Walks the connections, from NULL to NULL. */
+struct mysql_connection *decoder_next(struct decoder *decoder, struct mysql_connection *after);
 
 /* The process's TLS cannot be probed, so its connections that wait for plain text will have none. */
 void decoder_give_up_tls(struct decoder *decoder, pid_t pid);

@@ -46,7 +46,7 @@ __noinline int mysql_shortcut(__u32 slot)
 		return false;
 	if (work->call.session.ssl)
 		tls_bind(&connection->session, &work->call);
-	return take_shortcut(connection, &work->room, &work->call.transfer, work->call.entered_ns);
+	return take_shortcut(connection, &work->room, &work->call, work->call.entered_ns);
 }
 
 /* The framer has found that the connection in work->call can be read only from inside its server. */
@@ -68,10 +68,38 @@ __noinline int mysql_go_inside(__u32 slot)
 	connection->inside.deaf = connection->inside.asked = !server_at(*place)->probed;
 	connection->inside.heard_ns = bpf_ktime_get_ns();
 	c->known = c->counted = work->call.mark.encrypted = true;
-	mysql_send_notice(work->call.socket.inode, MYSQL_DECODED);
+	connection->inside.logging_in = at_login;
+	mysql_send_notice(work->call.socket.inode, MYSQL_DECODED, 0);
 	if (connection->inside.asked)
-		mysql_send_notice(work->call.socket.inode, MYSQL_WANTS_PROBES);
+		mysql_send_notice(work->call.socket.inode, MYSQL_WANTS_PROBES, 0);
+	else if (at_login)
+		mysql_send_notice(work->call.socket.inode, MYSQL_LOGIN, LOGIN_BEGUN);
 	return true;
+}
+
+/* Acts on what the framer has left of the connection in work->call. */
+__noinline int mysql_take_stock(__u32 slot)
+{
+	struct work *work = mysql_work_at(slot);
+	struct connection *connection = work ? connection_find(&work->call.socket) : NULL;
+	struct framer_conversation *c;
+
+	if (!connection)
+		return 0;
+	c = &connection->conversation;
+	if (work->framer.has_names)
+		copy_words(connection->held, work->framer.names, sizeof(connection->held));
+	if (work->finished)
+		note_session_change(connection, work->call.socket.inode, &work->framer.result);
+	/* The server's word spares a connection that is older than sonde the wait for a first reply. */
+	if (c->waiting && !connection->named && mysql_name_session(work->call.socket.inode, 0) &&
+	    !c->counted) {
+		c->known = c->proven = c->counted = true;
+		mysql_send_notice(work->call.socket.inode, MYSQL_DECODED, 0);
+	}
+	if (note_statement(connection, work->call.socket.inode, c) && starts_are_wanted())
+		send_unanswered(connection, &work->room.command, MYSQL_STARTED);
+	return 0;
 }
 
 /* Runs the framer. Returns true if the socket was dropped at the start of a turn, which may begin anew. */
@@ -109,19 +137,16 @@ __noinline int mysql_follow(__u32 slot)
 		  is_between_packets(&f->conversation.streams[FRAMER_REQUEST]));
 	work->cursor = work->call.transfer;
 	work->announced = connection->announced;
-	work->goes_inside = false;
+	work->goes_inside = work->finished = false;
 	turn = f->conversation.inbound != f->inbound;
 	framer_feed(f, slot);
-	if (note_statement(connection, &f->conversation) && mysql_announces_starts) {
-		describe_command(&f->conversation, &f->result);
-		framer_send_command(slot, MYSQL_STARTED);
-	}
 	if (connection->number != work->call.socket.number)
 		return false;
 	if (!f->gap)
 		connection->epoch = mysql_epoch;
-	connection->announced = work->announced;
+	connection->announced |= work->announced;
 	copy_words(&connection->conversation, &f->conversation, sizeof(f->conversation));
+	mysql_take_stock(slot);
 
 	if (work->goes_inside && mysql_go_inside(slot))
 		return false;

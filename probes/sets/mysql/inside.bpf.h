@@ -16,12 +16,6 @@
 #define LOGIN_OK_BYTES_MAX 128
 #define TLS_RECORD_OVERHEAD 22
 
-/* How both servers' struct NET starts. Their client libraries have it too, so it does not change. */
-struct server_net {
-	__u64 vio, buffer, buffer_end, write_position, read_position;
-	__s32 fd;
-};
-
 /* What dispatch_command() was given. */
 struct dispatch {
 	__u64 text;
@@ -38,7 +32,7 @@ static __always_inline void ask_for_probes(struct connection *connection, const 
 	if (connection->inside.asked)
 		return;
 	connection->inside.asked = true;
-	mysql_send_notice(id->inode, MYSQL_WANTS_PROBES);
+	mysql_send_notice(id->inode, MYSQL_WANTS_PROBES, 0);
 }
 
 /*
@@ -155,8 +149,8 @@ static __always_inline void take_text(struct connection *connection, struct work
 {
 	__u32 length = connection->conversation.request.text_length;
 
-	connection->holds = length && length <= MYSQL_HELD_MAX && !mysql_announces_starts &&
-			    !read_held(connection, length, text);
+	connection->holds = false; /* for user space, which may be looking */
+	connection->holds = length && length <= MYSQL_HELD_MAX && !read_held(connection, length, text);
 	for (__u32 at = 0; !connection->holds && length && at < MYSQL_TEXT_MAX; at += MYSQL_PIECE_MAX)
 		if (!mysql_take_piece(slot, text, at))
 			break;
@@ -180,7 +174,7 @@ __noinline int mysql_start_command(__u32 slot, __u64 text, __u32 text_size, __u3
 	 */
 	if (c->waiting && !c->replying && answered_command(c) == command && inside->text == text && !fresh) {
 		activity_end(&connection->statement);
-		return note_statement(connection, c);
+		return note_statement(connection, work->call.socket.inode, c);
 	}
 	if (c->waiting)
 		framer_count_lost(FRAMER_UNMATCHED, c->waiting);
@@ -188,19 +182,20 @@ __noinline int mysql_start_command(__u32 slot, __u64 text, __u32 text_size, __u3
 	inside_command(c, command, statement_id, text_size, mysql_text_limit,
 		       fresh ? inside->heard_ns : bpf_ktime_get_ns());
 	inside->claimed = inside->has_run = true;
+	inside->logging_in = c->names = 0;
 	inside->text = text;
 	if (!c->counted) {
 		c->counted = true;
-		mysql_send_notice(work->call.socket.inode, MYSQL_DECODED);
+		mysql_send_notice(work->call.socket.inode, MYSQL_DECODED, 0);
 	}
+	if (!connection->named)
+		mysql_name_session(work->call.socket.inode, work->thd);
 	take_text(connection, work, slot, text);
-	if (command_has_reply(command) && !(note_statement(connection, c) && mysql_announces_starts))
+	if (command_has_reply(command) &&
+	    !(note_statement(connection, work->call.socket.inode, c) && starts_are_wanted()))
 		return 0;
-
-	work->room.command.command = (struct mysql_command){ .end_ns = bpf_ktime_get_ns() };
-	describe_command(c, &work->room.command.command);
-	send_outcome(connection, &work->room.command,
-		     command_has_reply(command) ? MYSQL_STARTED : MYSQL_COMMAND);
+	send_unanswered(connection, &work->room.command,
+			command_has_reply(command) ? MYSQL_STARTED : MYSQL_COMMAND);
 	if (!command_has_reply(command))
 		inside_reset(c);
 	if (command == COM_QUIT) {
@@ -236,7 +231,7 @@ __noinline int mysql_adopt(__u32 slot, __u32 place, int compressed)
 SEC("uprobe")
 int mysql_command(struct pt_regs *regs)
 {
-	__u64 first = PT_REGS_PARM1(regs), second = PT_REGS_PARM2(regs);
+	__u64 first = PT_REGS_PARM1(regs), second = PT_REGS_PARM2(regs), thd;
 	const __u32 *place = sonde_in_scope() ? current_server_place() : NULL;
 	const struct connection *connection;
 	struct mysql_server *server;
@@ -254,7 +249,8 @@ int mysql_command(struct pt_regs *regs)
 	mariadb = server->flavour == FLAVOUR_MARIADB;
 	barrier_var(first);
 	barrier_var(second);
-	if (!read_net((mariadb ? second : first) + server->net_offset, &net))
+	thd = mariadb ? second : first;
+	if (!read_net(thd + server->net_offset, &net))
 		goto contradicted;
 	if (!net.vio) /* a plugin's own session */
 		return 0;
@@ -271,6 +267,7 @@ int mysql_command(struct pt_regs *regs)
 	if (!work)
 		return 0;
 	work->call.socket = id;
+	work->thd = thd;
 	if (!connection || !connection->conversation.inside)
 		socket_mark_load(&id, &work->call.mark);
 	if ((connection && connection->conversation.inside) || mysql_adopt(slot, *place, dispatch.compressed))
@@ -285,6 +282,30 @@ contradicted:
 
 /* ---- Replies ---- */
 
+/* Looks for the verdict in what the server sends during a login. One short packet may come before it. */
+__noinline int mysql_hear_login(__u64 inode, __u64 bytes, __u64 size)
+{
+	struct connection *connection = bpf_map_lookup_elem(&mysql_connections, &inode);
+	__u8 head[MYSQL_HEADER_SIZE + MYSQL_ERR_CODE_END];
+	__u64 at = 0;
+
+	for (int i = 0; i < 2 && connection && at + sizeof(head) <= size; i++) {
+		if (bpf_probe_read_user(head, sizeof(head), (const void *)(bytes + at)))
+			break;
+		if (head[4] == MYSQL_OK || head[4] == MYSQL_ERR) {
+			connection->inside.logging_in = false;
+			connection->inside.logged_in = head[4] == MYSQL_OK;
+			mysql_send_notice(inode, MYSQL_LOGIN,
+					  head[4] == MYSQL_OK ? LOGIN_OK : head[5] | head[6] << 8);
+			if (head[4] == MYSQL_OK)
+				mysql_send_names(inode, connection->conversation.names);
+			break;
+		}
+		at += MYSQL_HEADER_SIZE + (head[0] | head[1] << 8 | head[2] << 16);
+	}
+	return 0;
+}
+
 SEC("uprobe")
 int BPF_KPROBE(mysql_reply, const struct server_net *net, __u64 bytes, __u64 size)
 {
@@ -297,7 +318,11 @@ int BPF_KPROBE(mysql_reply, const struct server_net *net, __u64 bytes, __u64 siz
 	if (!sonde_in_scope() || bpf_probe_read_user(&fd, sizeof(fd), &net->fd) || !socket_identify(fd, &id))
 		return 0;
 	connection = connection_find(&id);
-	if (!connection || !connection->conversation.inside || !connection->conversation.waiting)
+	if (!connection || !connection->conversation.inside)
+		return 0;
+	if (connection->inside.logging_in)
+		return mysql_hear_login(id.inode, bytes, size);
+	if (!connection->conversation.waiting)
 		return 0;
 	work = claim_work(&slot);
 	if (!work)

@@ -134,7 +134,7 @@ static __always_inline void take_plain_bytes(struct capture_call *call)
 			if (write_was_outrun(connection, call->transfer.inbound))
 				return;
 		}
-		if (room && take_shortcut(connection, room, &call->transfer, entered_ns))
+		if (room && take_shortcut(connection, room, call, entered_ns))
 			return;
 	}
 	work = claim_work(&slot);
@@ -151,7 +151,7 @@ static __always_inline bool take_inside(struct connection *connection, struct ca
 {
 	if (!connection->conversation.inside)
 		return false;
-	if (!server_at(connection->inside.place)->net_offset) {
+	if (!server_at(connection->inside.place)->inside) {
 		connection_leave_inside(connection);
 		connection->conversation.phase = PHASE_SEEKING;
 		connection->conversation.proven = connection->conversation.waiting = 0;
@@ -221,7 +221,7 @@ static __always_inline void take_ciphertext(struct capture_call *call)
 		return;
 	if (connection->unseen_calls <= TLS_PATIENCE_CALLS &&
 	    connection->unseen_calls++ == TLS_PATIENCE_CALLS)
-		mysql_send_notice(call->socket.inode, MYSQL_TLS_UNSEEN);
+		mysql_send_notice(call->socket.inode, MYSQL_TLS_UNSEEN, 0);
 }
 
 /* A server may well work on at a command whose client has gone. That is over when it closes the socket. */

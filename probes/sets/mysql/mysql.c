@@ -3,6 +3,7 @@
 
 #include "probes/sets/mysql/command.h"
 #include "probes/sets/mysql/mysql.skel.h"
+#include "probes/sets/mysql/running.h"
 #include "probes/sets/mysql/servers.h"
 #include "probes/sockets/capture.h"
 #include "probes/sockets/sweep.h"
@@ -11,16 +12,11 @@
  * ahead. */
 #define SPILLED_FOR_SERVERS 1024
 #define SPILLED_FOR_CLIENTS 16384
-
-enum side_setting {
-	SIDE_SERVER,
-	SIDE_CLIENT,
-	SIDE_BOTH,
-};
+/* Threads of servers whose sleeps are followed, besides one for each connection. */
+#define HELPER_THREADS 2048
 
 struct mysql_settings {
 	struct sql_settings sql;
-	int side;
 	uint64_t max_statement_bytes;
 	uint64_t max_connections;
 	uint64_t max_prepared_statements;
@@ -53,9 +49,12 @@ static bool check_library(const char *path, struct buffer *why)
 #define AT(member) offsetof(struct mysql_settings, member)
 
 static const struct setting settings_table[] = {
-	{ "side", SETTING_CHOICE, AT(side), "server",
+	{ "side", SETTING_CHOICE, AT(sql.side), "server",
 	  "Which end of connections to watch: server, client or both.",
 	  .choices = (const char *const[]){ "server", "client", "both", NULL } },
+	{ "waits", SETTING_CHOICE, AT(sql.waits), "basic",
+	  "How a statement's time is split: basic, or detailed, which names disk, lock and client waits and hooks the scheduler.",
+	  .choices = (const char *const[]){ "basic", "detailed", NULL } },
 	{ "max_statement_bytes", SETTING_SIZE, AT(max_statement_bytes), "16K",
 	  "How much of a statement is read; the rest is cut off.", .min = 16, .max = SQL_TEXT_MAX },
 	{ "statement_label_bytes", SETTING_SIZE, AT(sql.statement_label_bytes), "256",
@@ -75,8 +74,8 @@ static const struct setting settings_table[] = {
 	{ "max_prepared_statements", SETTING_NUMBER, AT(max_prepared_statements), "16384",
 	  "Prepared statements whose text is kept, over all connections.", .max = 4000000 },
 	{ "buckets", SETTING_BUCKETS, AT(sql.buckets),
-	  "100us, 250us, 500us, 1ms, 2.5ms, 5ms, 10ms, 25ms, 50ms, 100ms, 250ms, 500ms, 1s, 2.5s, 5s, 10s",
-	  "Classic buckets of sonde_mysql_command_duration_seconds.", .live = true },
+	  "100us, 250us, 500us, 1ms, 2.5ms, 5ms, 10ms, 25ms, 50ms, 100ms, 250ms, 500ms, 1s, 2.5s, 5s, 10s, 30s, 1m, 2m, 5m, 10m",
+	  "Classic buckets of the durations of commands and of transactions.", .live = true },
 	{ "statement_buckets", SETTING_BUCKETS, AT(sql.statement_buckets), "none",
 	  "Classic buckets of sonde_mysql_statement_duration_seconds; each adds a series for every digest.",
 	  .live = true },
@@ -98,37 +97,47 @@ static const struct capability_need capabilities[] = {
 
 static const struct metric_spec metrics[] = { SQL_METRICS("mysql", "MySQL"), { 0 } };
 
-static void report(struct probe *probe, const struct mysql_decoded *decoded,
-		   void (*to)(struct sql_report *report, const struct sql_command *command))
+static struct sql_report *report_of(void *probe)
 {
-	struct sql_command command = mysql_as_sql(decoded);
-	struct mysql_state *state = probe->state;
-
-	if (probe->recording && command.activity && command.statement &&
-	    activities_of(&state->report.member)) {
-		command.shape.type = VALUE_TEXT;
-		command.shape.text = decoder_shape(state->decoder, command.statement, &command.shape.size);
-	}
-	to(&state->report, &command);
+	return &((struct mysql_state *)((struct probe *)probe)->state)->report;
 }
 
 static void on_command(void *probe, const struct mysql_decoded *decoded)
 {
-	report(probe, decoded, sql_report_command);
+	struct sql_command command = mysql_as_sql(decoded);
+
+	sql_report_command(report_of(probe), &command);
 }
 
 static void on_start(void *probe, const struct mysql_decoded *decoded)
 {
-	report(probe, decoded, sql_report_beginning);
+	struct sql_command command = mysql_as_sql(decoded);
+
+	sql_report_beginning(report_of(probe), &command);
 }
 
-static void on_connection(void *user, const struct mysql_connection *connection, bool decoded)
+static void on_connection(void *probe, const struct mysql_connection *connection, bool decoded)
 {
-	const struct probe *probe = user;
-	struct mysql_state *state = probe->state;
+	sql_report_connection(report_of(probe), &connection->session, connection->encrypted, decoded);
+}
 
-	sql_report_connection(&state->report, &connection->task, &connection->peer,
-			      connection->side == MYSQL_CLIENT, connection->encrypted, decoded);
+static void on_login(void *probe, const struct mysql_connection *connection, const char *result)
+{
+	sql_report_login(report_of(probe), &connection->session, result);
+}
+
+static void on_end(void *probe, struct mysql_connection *connection, uint64_t time_ns)
+{
+	sql_report_end(report_of(probe), &connection->session, connection->id, time_ns);
+}
+
+static void on_wake(void *probe, struct mysql_connection *connection, const struct mysql_waits_event *event,
+		    const struct mysql_connection *waker)
+{
+	struct sql_wake wake = { event->event.time_ns, event->note.blocked_ns, waker ? &waker->session : NULL,
+				 mysql_connection_of(event->note.waker) };
+
+	sql_report_wake(report_of(probe), &connection->session, &wake);
 }
 
 static void on_server(struct probe *probe, pid_t pid, const char *name)
@@ -136,7 +145,7 @@ static void on_server(struct probe *probe, pid_t pid, const char *name)
 	const struct mysql_settings *settings = probe->settings;
 	struct mysql_state *state = probe->state;
 
-	if (settings->decode_tls && settings->side != SIDE_CLIENT)
+	if (settings->sql.side != SQL_SIDE_CLIENT)
 		mysql_servers_watch(state->servers, pid, name, false);
 }
 
@@ -149,11 +158,9 @@ static void on_process(void *user, const struct task_id *task, enum mysql_side s
 
 	if (!settings->decode_tls && needs_probes)
 		decoder_give_up_tls(state->decoder, pid);
-	if (!settings->decode_tls || !pid)
-		return;
-	if (side == MYSQL_SERVER)
+	if (pid && side == MYSQL_SERVER)
 		mysql_servers_watch(state->servers, pid, task->comm, needs_probes);
-	else
+	else if (pid && settings->decode_tls)
 		tls_watch_process(state->tls, pid, task->comm, TLS_CLIENT,
 				  needs_probes ? TLS_IN_USE : TLS_IF_IT_STAYS);
 }
@@ -170,8 +177,7 @@ static size_t max_shown(const struct probe *probe)
 	const struct mysql_settings *settings = probe->settings;
 
 	return probe->recording ? SQL_SHAPE_SIZE
-				: MAX(settings->sql.statement_label_bytes,
-				      probe->wish.failed ? KEPT_TEXT_BYTES_MAX : 0);
+				: MAX(settings->sql.statement_label_bytes, (uint64_t)KEPT_TEXT_BYTES_MAX);
 }
 
 static int make_helpers(struct probe *probe)
@@ -188,12 +194,15 @@ static int make_helpers(struct probe *probe)
 		.on_command = on_command,
 		.on_start = on_start,
 		.on_connection = on_connection,
+		.on_login = on_login,
+		.on_end = on_end,
+		.on_wake = on_wake,
 		.on_process = on_process,
 	};
 
 	state->decoder = decoder_new(&options);
 	state->tls = tls_watcher_new(probe, &programs, on_tls_failure);
-	state->servers = mysql_servers_new(probe, state->bpf, state->tls);
+	state->servers = mysql_servers_new(probe, state->bpf, state->tls, settings->decode_tls);
 	return state->decoder && state->tls && state->servers ? 0
 							      : probe_fail(probe, -ENOMEM, "out of memory");
 }
@@ -201,9 +210,11 @@ static int make_helpers(struct probe *probe)
 static int mysql_load(struct probe *probe)
 {
 	const struct mysql_settings *settings = probe->settings;
-	bool servers = settings->side != SIDE_CLIENT, clients = settings->side != SIDE_SERVER;
+	bool servers = settings->sql.side != SQL_SIDE_CLIENT, clients = settings->sql.side != SQL_SIDE_SERVER;
 	struct mysql_state *state = probe->state;
+	bool detailed = servers && settings->sql.waits == SQL_WAITS_DETAILED;
 	struct mysql_bpf *bpf;
+	int r;
 
 	bpf = state->bpf = mysql_bpf__open_opts(probe_open_options(probe));
 	if (!bpf)
@@ -215,10 +226,19 @@ static int mysql_load(struct probe *probe)
 	bpf_map__set_max_entries(bpf->maps.mysql_spilled,
 				 clients ? SPILLED_FOR_CLIENTS : SPILLED_FOR_SERVERS);
 	bpf->rodata->mysql_announces_starts = probe->recording && !probe->counting;
+	bpf->rodata->activity_detailed = detailed;
+	bpf_program__set_autoload(bpf->progs.sleep_begins, detailed);
+	bpf_program__set_autoload(bpf->progs.sleep_ends, detailed);
+	bpf_map__set_max_entries(bpf->maps.sleepers,
+				 detailed ? settings->max_connections + HELPER_THREADS : 1);
 	bpf->bss->mysql_epoch = 1;
 	state->sweep = (struct capture_sweep){ bpf->maps.mysql_connections, bpf->progs.mysql_sweep };
 	state->census = (struct capture_census){ bpf->maps.mysql_connections };
-	return probe_load(probe, bpf->skeleton) ?: make_helpers(probe);
+	r = probe_load(probe, bpf->skeleton);
+	if (r == 0 && detailed)
+		r = probe_attach_program(probe, bpf->progs.sleep_ends, &bpf->links.sleep_ends)
+			    ?: probe_attach_program(probe, bpf->progs.sleep_begins, &bpf->links.sleep_begins);
+	return r ?: make_helpers(probe);
 }
 
 static void mysql_unload(struct probe *probe)
@@ -247,7 +267,7 @@ static int mysql_start(struct probe *probe)
 	struct mysql_state *state = probe->state;
 	const struct capture_protocol protocol = {
 		.programs = CAPTURE_PROGRAMS(state->bpf, mysql),
-		.wants_write_starts = settings->side != SIDE_SERVER,
+		.wants_write_starts = settings->sql.side != SQL_SIDE_SERVER,
 		.server_names = { MYSQL_SERVER_NAMES },
 		.on_server = on_server,
 	};
@@ -265,10 +285,9 @@ static bool mysql_configure(struct probe *probe, const void *old)
 	if (sql_report_configure(&state->report, &settings->sql) < 0)
 		return false;
 	decoder_set_max_shown(state->decoder, max_shown(probe));
-	if (!settings->decode_tls) {
-		mysql_servers_forget(state->servers);
+	mysql_servers_allow_probes(state->servers, settings->decode_tls);
+	if (!settings->decode_tls)
 		tls_forget_processes(state->tls);
-	}
 	if (watch_libraries(probe) < 0 ||
 	    (settings->decode_tls && !before->decode_tls && capture_look_for_servers(probe) < 0))
 		probe_log(probe, LOG_WARNING, "out of memory, so some TLS is not decoded; reload again");
@@ -303,12 +322,22 @@ static void mysql_collect(struct probe *probe)
 	probe_count_lost(probe, LOSS_MAP_FULL, usage.texts_dropped - state->reported.texts_dropped);
 	sql_report_collect(&state->report);
 	if (probe->counting) {
+		mysql_list_running(&state->report, state->decoder,
+				   bpf_map__fd(state->bpf->maps.mysql_connections), false);
 		series_set(metric_series(probe->metrics[SQL_OPEN_CONNECTIONS], NULL), usage.connections);
 		series_set(metric_series(probe->metrics[SQL_PREPARED], NULL), usage.prepared);
 		series_add(metric_series(probe->metrics[SQL_PREPARED_EVICTIONS], NULL),
 			   usage.prepared_evictions - state->reported.prepared_evictions);
 	}
 	state->reported = usage;
+}
+
+static void list_running(struct probe *probe)
+{
+	struct mysql_state *state = probe->state;
+
+	mysql_list_running(&state->report, state->decoder, bpf_map__fd(state->bpf->maps.mysql_connections),
+			   true);
 }
 
 static void mysql_tick(struct probe *probe, uint64_t now_ns)
@@ -344,6 +373,7 @@ const struct probe_set mysql_set = {
 	.metrics = metrics,
 	.views = sql_views,
 	.fields = sql_fields,
+	.running_fields = sql_running_fields,
 	.capabilities = capabilities,
 	.timed = true,
 	.caseless = true,
@@ -357,4 +387,6 @@ const struct probe_set mysql_set = {
 	.tick = mysql_tick,
 	.collect = mysql_collect,
 	.on_writer = mysql_on_writer,
+	.list_running = list_running,
+	.explain = sql_explain,
 };

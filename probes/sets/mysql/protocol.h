@@ -48,6 +48,7 @@ enum mysql_command_code {
 #define MYSQL_OK_MIN 7
 /* An ERR packet up to its text: marker, code, '#' and SQL state. */
 #define MYSQL_ERR_HEAD 9
+#define MYSQL_ERR_CODE_END 3
 #define MYSQL_MESSAGE_MAX 512
 /* MariaDB sends progress reports as errors with this code. */
 #define MYSQL_PROGRESS 0xffff
@@ -58,15 +59,30 @@ enum mysql_command_code {
 /* To MariaDB, this statement id means the statement that was prepared last. */
 #define MYSQL_LAST_PREPARED 0xffffffffU
 
+#define CLIENT_WITH_DATABASE (1U << 3)
 #define CLIENT_COMPRESS (1U << 5)
 #define CLIENT_PROTOCOL_41 (1U << 9)
 #define CLIENT_SSL (1U << 11)
+#define CLIENT_SECURE_CONNECTION (1U << 15)
 #define CLIENT_DEPRECATE_EOF (1U << 24)
 #define CLIENT_ZSTD (1U << 26)
 #define CLIENT_QUERY_ATTRIBUTES (1U << 27)
 
+#define SERVER_IN_TRANSACTION 0x01
+#define SERVER_AUTOCOMMIT 0x02
 #define SERVER_MORE_RESULTS 0x08
 #define SERVER_CURSOR_EXISTS 0x40
+
+enum mysql_error {
+	ER_TOO_MANY_CONNECTIONS = 1040,
+	ER_OUT_OF_RESOURCES = 1041,
+	ER_SERVER_SHUTDOWN = 1053,
+	ER_HOST_IS_BLOCKED = 1129,
+	ER_HOST_NOT_PRIVILEGED = 1130,
+	ER_CANT_CREATE_THREAD = 1135,
+	ER_LOCK_WAIT_TIMEOUT = 1205,
+	ER_LOCK_DEADLOCK = 1213,
+};
 
 /* The first byte of a length-encoded integer, from which on two, three or eight bytes hold the value. */
 #define MYSQL_LENENC_2 0xfc

@@ -15,8 +15,7 @@ struct server_reading {
 	const char *problem;
 	int reference, lease;
 	struct uprobe_site command, reply;
-	enum mysql_flavour flavour;
-	uint32_t net_offset;
+	struct mysql_server layout;
 };
 
 void server_read(void *job);

@@ -44,16 +44,17 @@ struct mysql_servers {
 	struct probe *probe;
 	struct mysql_bpf *bpf;
 	struct tls_watcher *fallback;
+	bool allows_probes;
 	struct server places[MYSQL_SERVERS_MAX];
 };
 
 struct mysql_servers *mysql_servers_new(struct probe *probe, struct mysql_bpf *bpf,
-					struct tls_watcher *fallback)
+					struct tls_watcher *fallback, bool allows_probes)
 {
 	struct mysql_servers *servers = calloc(1, sizeof(*servers));
 
 	if (servers)
-		*servers = (struct mysql_servers){ probe, bpf, fallback };
+		*servers = (struct mysql_servers){ probe, bpf, fallback, allows_probes };
 	return servers;
 }
 
@@ -110,7 +111,7 @@ static int place_probes(struct server *server)
 {
 	const struct server_reading *reading = server->reading;
 	const struct mysql_bpf *bpf = server->owner->bpf;
-	uint32_t pid = server->pid, place = place_of(server);
+	volatile struct mysql_server *shared = shared_with_kernel(server);
 	int r;
 
 	/* Replies first, so that no command is seen to start unless its end will be seen too. */
@@ -119,11 +120,11 @@ static int place_probes(struct server *server)
 	r = r
 		    ?: uprobe_attach_to(server->pid, bpf->progs.mysql_command, reading->reference,
 					&reading->command, &server->command);
-	shared_with_kernel(server)->probed = r == 0;
-	if (r == 0 &&
-	    bpf_map_update_elem(bpf_map__fd(bpf->maps.mysql_places), &pid, &place, BPF_NOEXIST) == 0)
-		r = capture_look_again(server->owner->probe);
-	return r;
+	shared->probed = r == 0;
+	if (r < 0 || shared->inside)
+		return r;
+	shared->inside = true;
+	return capture_look_again(server->owner->probe);
 }
 
 static void work(struct probe *probe _unused_, void *job)
@@ -142,14 +143,27 @@ static void hide_from_kernel(const struct server *server)
 {
 	uint32_t pid = server->pid;
 
-	shared_with_kernel(server)->net_offset = 0;
+	shared_with_kernel(server)->inside = false;
 	bpf_map_delete_elem(bpf_map__fd(server->owner->bpf->maps.mysql_places), &pid);
+}
+
+static void show_to_kernel(const struct server *server)
+{
+	volatile struct mysql_server *shared = shared_with_kernel(server);
+	struct mysql_server fresh = server->reading->layout;
+	uint32_t pid = server->pid, place = place_of(server);
+
+	/* The last connections of the place's previous server may still be about to leave. */
+	fresh.open = shared->open;
+	*shared = fresh;
+	bpf_map_update_elem(bpf_map__fd(server->owner->bpf->maps.mysql_places), &pid, &place, BPF_ANY);
 }
 
 static void pass_on(const struct server *server)
 {
-	tls_watch_process(server->owner->fallback, server->pid, server->comm, TLS_SERVER,
-			  server->in_use ? TLS_IN_USE : TLS_NOW);
+	if (server->owner->allows_probes)
+		tls_watch_process(server->owner->fallback, server->pid, server->comm, TLS_SERVER,
+				  server->in_use ? TLS_IN_USE : TLS_NOW);
 }
 
 /* `problem` is NULL if there is nothing to say. */
@@ -164,7 +178,7 @@ static void fall_back(struct server *server, const char *problem)
 	/* The probes on OpenSSL take the plain name. */
 	snprintf(server->name, sizeof(server->name), "inside %.*s (PID %d)", COMM_SIZE, server->comm,
 		 server->pid);
-	if (problem) {
+	if (problem && server->owner->allows_probes) {
 		probe_set_target(probe, server->name, false, "%s; " FALLBACK_NOTE, problem);
 		probe_log(probe, LOG_WARNING, "cannot read commands %s: %s; " FALLBACK_NOTE, server->name,
 			  problem);
@@ -182,7 +196,9 @@ static void advance(struct server *server)
 
 	if (server->busy)
 		return;
-	server->placing = server->wanted && !server->unwanted;
+	server->placing = server->wanted && !server->unwanted && server->owner->allows_probes;
+	if (!server->owner->allows_probes)
+		shared_with_kernel(server)->inside = false;
 	if (server->placing != placed) {
 		server->busy = probe_run_job(probe, work, done, server) == 0;
 	} else if (server->unwanted) {
@@ -191,10 +207,12 @@ static void advance(struct server *server)
 		server_clear(server);
 	} else if (server->state == PASSED) {
 		reading_free(TAKE_PTR(server->reading));
+	} else if (!server->owner->allows_probes) {
+		probe_remove_target(probe, server->name);
 	} else {
 		probe_set_target(
 			probe, server->name, true, "plain text; TLS and compression from inside %s, %s",
-			server->reading->flavour == FLAVOUR_MYSQL ? "MySQL" : "MariaDB",
+			server->reading->layout.flavour == FLAVOUR_MYSQL ? "MySQL" : "MariaDB",
 			placed ? "which has probes" : "whose probes are off until a connection needs them");
 	}
 }
@@ -226,11 +244,7 @@ static void read_done(struct probe *probe, void *job)
 	server->reading = reading;
 	server->unwanted |= reading->result == -ESRCH;
 	if (reading->result == 0) {
-		volatile struct mysql_server *shared = shared_with_kernel(server);
-
-		shared->confirmed = shared->contradicted = 0;
-		shared->flavour = reading->flavour;
-		shared->net_offset = reading->net_offset;
+		show_to_kernel(server);
 		server->state = KNOWN;
 		server->wanted = true;
 		server->needed_ns = monotonic_ns();
@@ -288,10 +302,10 @@ void mysql_servers_watch(struct mysql_servers *servers, pid_t pid, const char *n
 {
 	struct server *server = find_place(servers, pid, name);
 
-	if (!server) {
+	if (!server && servers->allows_probes)
 		tls_watch_process(servers->fallback, pid, name, TLS_SERVER, in_use ? TLS_IN_USE : TLS_NOW);
+	if (!server)
 		return;
-	}
 	if (!server->pid)
 		start_reading(servers, server, pid, name);
 	if (!server->pid)
@@ -307,13 +321,18 @@ void mysql_servers_watch(struct mysql_servers *servers, pid_t pid, const char *n
 	}
 }
 
-void mysql_servers_forget(struct mysql_servers *servers)
+void mysql_servers_allow_probes(struct mysql_servers *servers, bool allowed)
 {
+	if (allowed == servers->allows_probes)
+		return;
+	servers->allows_probes = allowed;
 	for (struct server *server = servers->places; server < servers->places + MYSQL_SERVERS_MAX;
 	     server++) {
 		if (!server->pid)
 			continue;
-		server->unwanted = true;
+		server->unwanted |= server->state == PASSED; /* to be found again */
+		server->wanted = server->state == KNOWN;
+		server->needed_ns = monotonic_ns();
 		advance(server);
 	}
 }

@@ -13,13 +13,14 @@ struct mysql_servers;
 
 /* Any thread. */
 struct mysql_servers *mysql_servers_new(struct probe *probe, struct mysql_bpf *bpf,
-					struct tls_watcher *fallback);
+					struct tls_watcher *fallback, bool allows_probes);
 /* Helper thread, once the set's jobs are done. */
 void mysql_servers_free(struct mysql_servers *servers);
 
 /* A process is a server; with `in_use`, it has a connection that needs the probes. Cheap to repeat. */
 void mysql_servers_watch(struct mysql_servers *servers, pid_t pid, const char *name, bool in_use);
-void mysql_servers_forget(struct mysql_servers *servers);
+/* Without probes a server is no target, but its layout still tells who its connections are. */
+void mysql_servers_allow_probes(struct mysql_servers *servers, bool allowed);
 
 /* For the set's `tick` and `on_writer`. */
 void mysql_servers_tick(struct mysql_servers *servers);

@@ -1,7 +1,7 @@
 /* The kernel's side of framing/shortcuts.h: reading a call whole, and sending what it held. */
 #pragma once
 
-#include "probes/sets/mysql/connections.bpf.h"
+#include "probes/sets/mysql/session.bpf.h"
 
 #define HELD_STRIDE 32
 
@@ -76,7 +76,10 @@ static __always_inline void send_outcome(struct connection *connection, struct m
 {
 	__u64 length = connection->holds ? event->command.text_length : 0;
 
-	connection->holds = false;
+	if (kind == MYSQL_COMMAND) {
+		connection->holds = false;
+		activity_finish_at(&connection->statement, event->command.end_ns, &event->time);
+	}
 	describe(&event->event, connection->number, &connection->conversation, kind, event->command.end_ns);
 	event->event.has_text = length != 0;
 	identify_for_outcome(event);
@@ -86,15 +89,25 @@ static __always_inline void send_outcome(struct connection *connection, struct m
 		sonde_submit(event, offsetof(struct mysql_command_event, text) + length);
 }
 
+/* Of the oldest waiting command, which has no reply or none yet. */
+static __always_inline void send_unanswered(struct connection *connection, struct mysql_command_event *event,
+					    __u32 kind)
+{
+	event->command = (struct mysql_command){ .end_ns = bpf_ktime_get_ns() };
+	describe_command(&connection->conversation, &event->command);
+	send_outcome(connection, event, kind);
+}
+
 /* Returns whether the call is dealt with. */
 static __always_inline bool take_shortcut(struct connection *connection, struct shortcut_room *room,
-					  const struct transfer *transfer, __u64 entered_ns)
+					  const struct capture_call *call, __u64 entered_ns)
 {
+	const struct transfer *transfer = &call->transfer;
 	struct framer_conversation *c = &connection->conversation;
 	__u32 size = transfer->bytes;
 
-	if (transfer->form != TRANSFER_BUFFER || (mysql_announces_starts && activity_epoch()) ||
-	    !shortcut_may_apply(c, transfer->inbound, size) || framer_read(room->bytes, size, transfer->at))
+	if (transfer->form != TRANSFER_BUFFER || !shortcut_may_apply(c, transfer->inbound, size) ||
+	    framer_read(room->bytes, size, transfer->at))
 		return false;
 	if (transfer->inbound != c->client) {
 		enum shortcut taken = shortcut_request(c, room->bytes, size, mysql_text_limit, entered_ns);
@@ -102,11 +115,15 @@ static __always_inline bool take_shortcut(struct connection *connection, struct 
 		if (taken != SHORTCUT_COMMAND)
 			return taken != SHORTCUT_DECLINED;
 		take_whole_text(connection, room->bytes, size);
+		if (!connection->named)
+			mysql_name_session(call->socket.inode, 0);
+		if (note_statement(connection, call->socket.inode, c) && starts_are_wanted())
+			send_unanswered(connection, &room->command, MYSQL_STARTED);
 	} else {
 		if (!shortcut_reply(c, room->bytes, size, &room->command.command))
 			return false;
 		send_outcome(connection, &room->command, MYSQL_COMMAND);
+		note_session_change(connection, call->socket.inode, &room->command.command);
 	}
-	note_statement(connection, c);
 	return true;
 }

@@ -1,6 +1,7 @@
 """The mysql set's accuracy on the guest's kernel, against the client's own account."""
 
 import collections
+import time
 
 import pytest
 
@@ -8,6 +9,7 @@ from harness import kernel, mysql
 from harness.cgroup import Cgroup
 from harness.mysql_client import MODERN
 from harness.sonde import Daemon
+from harness.util import wait_until
 
 
 def prepare():
@@ -52,6 +54,31 @@ def test_counts_on_both_sides_of_every_transport(server):
             "unknown",
             "__overflow__",
         }
+
+
+def test_names_transactions_and_waits(server):
+    with (
+        server.connect("tcp") as holder,
+        Daemon(["mysql"], server.cgroup, {"mysql.waits": "detailed"}) as sonde,
+    ):
+        holder.query("BEGIN; DO GET_LOCK('gate', 0)", check=True)
+        with server.connect("tls") as waiter:
+            finish = waiter.send_query("DO GET_LOCK('gate', 60)")
+            wait_until(lambda: "User lock" in str(server.sql("SHOW PROCESSLIST")))
+            assert [
+                (r["connection"], r["user"], r["schema"], r["state"]) for r in sonde.events("--running")
+            ] == [
+                (holder.connection_id, mysql.USER, mysql.DATABASE, "idle_in_transaction"),
+                (waiter.connection_id, mysql.USER, mysql.DATABASE, "running"),
+            ]
+            time.sleep(0.5)
+            holder.query("DO RELEASE_LOCK('gate')", check=True)
+            finish()
+        server.wait_for_hang_ups(still_open=1)
+        (record,) = sonde.events("mysql", "^DO get_lock")
+    assert record["woken_by"]["connection"] == holder.connection_id
+    assert record["waits"]["lock"] > 0.5
+    assert record["waits"]["cpu"] > 0
 
 
 def check(before, after, history):

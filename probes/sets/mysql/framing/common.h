@@ -108,12 +108,6 @@ FRAMER_INLINE bool command_has_reply(__u8 command)
 	return command != COM_QUIT && command != COM_STMT_SEND_LONG_DATA && command != COM_STMT_CLOSE;
 }
 
-/* After these the connection carries something else: replication events, or a clone. */
-FRAMER_INLINE bool command_starts_stream(__u8 command)
-{
-	return command == COM_BINLOG_DUMP || command == COM_BINLOG_DUMP_GTID || command == COM_CLONE;
-}
-
 FRAMER_INLINE struct framer_request *queue_at(struct framer_conversation *c, __u64 serial)
 {
 	framer_opaque(serial);
@@ -156,6 +150,18 @@ FRAMER_INLINE void reset_reply(struct framer_conversation *c)
 	c->rows = 0;
 	c->rows_unknown = 0;
 	c->message_length = 0;
+	c->status = 0;
+}
+
+/* Takes the flags at the end of a result into what is known of its command. */
+FRAMER_INLINE __u8 add_status(__u8 so_far, __u8 flags, bool has_rows)
+{
+	__u8 status = (so_far & (STATUS_SEVERAL | STATUS_LEFT)) | STATUS_KNOWN |
+		      (has_rows ? 0 : STATUS_NO_ROWS) | (flags & (SERVER_IN_TRANSACTION | SERVER_AUTOCOMMIT));
+
+	if (flags & SERVER_MORE_RESULTS)
+		status |= STATUS_SEVERAL | (flags & SERVER_IN_TRANSACTION ? 0 : STATUS_LEFT);
+	return status;
 }
 
 FRAMER_INLINE void framer_stop(struct framer *f, enum framer_verdict verdict)
@@ -181,6 +187,7 @@ FRAMER_FUNCTION int framer_lose(__u32 slot, __u32 reason)
 	c->untracked = 0;
 	c->stray_eof = 0;
 	c->proven = 0;
+	c->names = 0;
 	c->field = FIELD_NONE;
 	c->phase = PHASE_SEEKING;
 	reset_reply(c);
@@ -239,11 +246,17 @@ FRAMER_FUNCTION int framer_finish(__u32 slot)
 		f->result.rows = c->rows;
 		f->result.rows_unknown = c->rows_unknown;
 		f->result.message_length = c->message_length;
+		f->result.status = c->status;
+		c->logged_in |= !f->result.error_code;
 		framer_send_command(slot, MYSQL_COMMAND);
+		if (c->names && c->names_serial == c->serial && !f->result.error_code)
+			framer_send_names(slot);
+		if (c->names_serial == c->serial)
+			c->names = 0;
 		c->serial++;
 		c->waiting--;
 		if (f->result.command == COM_QUIT ||
-		    (command_starts_stream(f->result.command) && !f->result.error_code))
+		    (mysql_starts_stream(f->result.command) && !f->result.error_code))
 			framer_stop(f, VERDICT_FINISHED);
 		else if (c->waiting >= MYSQL_PIPELINE_DEPTH &&
 			 !framer_unspill(slot, c->serial + MYSQL_PIPELINE_DEPTH - 1))

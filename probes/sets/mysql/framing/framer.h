@@ -15,6 +15,8 @@
  *   framer_send_text(slot, kind, serial, offset, length)   passes that buffer on
  *   framer_send_command(slot, kind)   passes `result` on
  *   framer_send_notice(slot, kind)
+ *   framer_send_login(slot, login)    an enum mysql_login, or an error's number
+ *   framer_send_names(slot)           passes on the names that were kept, and the connection's id
  *   framer_count_lost(reason, commands)
  *   framer_spill(slot, serial)        keeps `request`, for which the queue has no room; false if it cannot
  *   framer_unspill(slot, serial)      moves that into its place in the queue; false if it has gone
@@ -43,8 +45,8 @@ FRAMER_INLINE bool framer_may_begin(const __u8 *bytes, __u32 size)
 		return true;
 	if (bytes[3] || !(bytes[0] | bytes[1] | bytes[2]))
 		return false;
-	return size < FRAMER_OPENING || bytes[4] == MYSQL_GREETING || bytes[4] == COM_SLEEP ||
-	       command_is_known(bytes[4]);
+	return size < FRAMER_OPENING || bytes[4] == MYSQL_GREETING || bytes[4] == MYSQL_ERR ||
+	       bytes[4] == COM_SLEEP || command_is_known(bytes[4]);
 }
 
 /* Starts a zeroed conversation with a turn in the given direction. */
@@ -141,7 +143,7 @@ FRAMER_FUNCTION int framer_header(__u32 slot)
 	/* The end of the login went unseen, as it does when TLS is probed from the middle of it. */
 	if (c->phase != PHASE_COMMANDS && c->known && f->direction == FRAMER_REQUEST && !s->sequence) {
 		c->phase = PHASE_COMMANDS;
-		c->proven = 0;
+		c->proven = c->names = 0;
 	}
 	if (c->phase != PHASE_COMMANDS)
 		login_header(f, slot);
@@ -197,6 +199,11 @@ FRAMER_FUNCTION int framer_take_head(__u32 slot)
 		else
 			size = reply_head_size(c, first);
 		s->want = framer_min(size, s->length);
+		if (hello_is_due(f))
+			names_read(slot, COM_SLEEP);
+		else if (c->phase == PHASE_COMMANDS && f->direction == FRAMER_REQUEST &&
+			 (first == COM_INIT_DB || first == COM_CHANGE_USER))
+			names_read(slot, first);
 	}
 	s->left -= framer_collect(slot, s->want);
 	if (s->have < s->want)
@@ -419,6 +426,7 @@ FRAMER_INLINE void framer_feed(struct framer *f, __u32 slot)
 	f->stopped = 0;
 	f->window_end = 0;
 	f->now_ns = 0;
+	f->has_names = false;
 	c->inbound = f->inbound;
 	/* A missed reply would look like a pipeline, and pair each later reply with the command before its
 	 * own. */

@@ -1,20 +1,26 @@
-/* The framer's part for the greeting and the login. Of the client's packets it reads only the capabilities.
- */
+/* The framer's part for the greeting and the login. */
 #pragma once
 
-#include "probes/sets/mysql/framing/common.h"
+#include "probes/sets/mysql/framing/names.h"
 
 #define GREETING_MIN 30
 #define GREETING_MAX 512
 
-/* Between the server's version and its capabilities lie a connection id, a salt and a filler. */
-#define GREETING_GAP 13
+/* Between the connection's id and the server's capabilities lie a salt and a filler. */
+#define GREETING_GAP 9
 /* Between the two halves of the capabilities lie a character set and a status. */
 #define CAPABILITIES_GAP 3
 
 FRAMER_INLINE bool greeting_fits(__u32 length)
 {
 	return length >= GREETING_MIN && length <= GREETING_MAX;
+}
+
+/* Whether a server sends this error in place of a greeting. */
+FRAMER_INLINE bool is_refusal(__u32 code)
+{
+	return code == ER_TOO_MANY_CONNECTIONS || code == ER_OUT_OF_RESOURCES || code == ER_SERVER_SHUTDOWN ||
+	       code == ER_HOST_IS_BLOCKED || code == ER_HOST_NOT_PRIVILEGED || code == ER_CANT_CREATE_THREAD;
 }
 
 /*
@@ -27,7 +33,7 @@ FRAMER_INLINE void login_notice_greeting(struct framer *f, __u8 first)
 	struct framer_stream *s = &c->streams[FRAMER_REQUEST];
 
 	if (c->known || c->waiting || c->phase != PHASE_COMMANDS || f->direction != FRAMER_REQUEST ||
-	    first != MYSQL_GREETING || !greeting_fits(s->length))
+	    (first != MYSQL_ERR && (first != MYSQL_GREETING || !greeting_fits(s->length))))
 		return;
 	c->streams[FRAMER_REPLY].length = s->length;
 	c->streams[FRAMER_REPLY].left = s->left;
@@ -63,7 +69,14 @@ FRAMER_INLINE int login_header(struct framer *f, __u32 slot)
 
 FRAMER_INLINE __u32 login_head_size(const struct framer *f)
 {
-	return hello_is_due(f) ? sizeof(f->conversation.capabilities) : 2;
+	return hello_is_due(f) ? sizeof(f->conversation.capabilities) : MYSQL_ERR_CODE_END;
+}
+
+FRAMER_INLINE int login_refused(struct framer *f, __u32 slot)
+{
+	framer_send_login(slot, head_u16(framer_stream(f), 1));
+	framer_stop(f, VERDICT_FINISHED);
+	return 0;
 }
 
 FRAMER_INLINE int login_head(struct framer *f, __u32 slot)
@@ -73,9 +86,15 @@ FRAMER_INLINE int login_head(struct framer *f, __u32 slot)
 
 	if (c->phase != PHASE_GREETING)
 		return 0;
+	if (s->head[0] == MYSQL_ERR) {
+		if (s->have == MYSQL_ERR_CODE_END && is_refusal(head_u16(s, 1)) && framer_side_is_watched(f))
+			return login_refused(f, slot);
+		return framer_reject(slot);
+	}
 	if (!framer_side_is_watched(f) || s->head[1] < '0' || s->head[1] > '9')
 		return framer_reject(slot);
-	c->field = FIELD_SERVER_VERSION;
+	c->field = s->head[2] ? FIELD_SERVER_VERSION : FIELD_CONNECTION_ID;
+	c->attributes.index = 0;
 	c->skip = 0;
 	return 0;
 }
@@ -85,7 +104,13 @@ FRAMER_INLINE void greeting_byte(struct framer_conversation *c, __u8 byte)
 	__u8 *index = &c->attributes.index;
 
 	if (c->field == FIELD_SERVER_VERSION) {
-		if (byte)
+		if (!byte)
+			c->field = FIELD_CONNECTION_ID;
+		return;
+	}
+	if (c->field == FIELD_CONNECTION_ID) {
+		c->connection_id |= (__u32)byte << (*index & 3) * 8;
+		if (++*index < sizeof(c->connection_id))
 			return;
 		c->field = FIELD_SERVER_CAPABILITIES;
 		c->skip = GREETING_GAP;
@@ -105,6 +130,7 @@ FRAMER_INLINE int hello_end(struct framer *f, __u32 slot)
 	struct framer_stream *s = framer_stream(f);
 	__u32 client = head_u32(s, 0);
 	__u32 agreed = client & c->capabilities;
+	bool compressed = agreed & (CLIENT_COMPRESS | CLIENT_ZSTD);
 	bool starts_tls = !c->encrypted && (client & CLIENT_SSL) && s->length == MYSQL_TLS_REQUEST_SIZE;
 
 	if (!(agreed & CLIENT_PROTOCOL_41))
@@ -113,7 +139,8 @@ FRAMER_INLINE int hello_end(struct framer *f, __u32 slot)
 	c->encrypted |= starts_tls;
 	c->old_eof = agreed & CLIENT_DEPRECATE_EOF ? ANSWER_NO : ANSWER_YES;
 	c->has_attributes = agreed & CLIENT_QUERY_ATTRIBUTES ? ANSWER_YES : ANSWER_NO;
-	if (agreed & (CLIENT_COMPRESS | CLIENT_ZSTD)) {
+	framer_send_login(slot, starts_tls || compressed ? LOGIN_BEGUN_UNSEEN : LOGIN_BEGUN);
+	if (compressed) {
 		framer_send_notice(slot, MYSQL_COMPRESSED);
 		framer_stop(f, VERDICT_FINISHED);
 	} else if (starts_tls) {
@@ -144,8 +171,12 @@ FRAMER_FUNCTION int login_end(__u32 slot)
 		c->field = FIELD_NONE;
 	} else if (s->have && s->head[0] == MYSQL_OK) {
 		c->phase = PHASE_COMMANDS;
-	} else if (s->have && s->head[0] == MYSQL_ERR) {
-		framer_stop(f, VERDICT_FINISHED);
+		c->logged_in = true;
+		framer_send_login(slot, LOGIN_OK);
+		framer_send_names(slot);
+		c->names = 0;
+	} else if (s->have == MYSQL_ERR_CODE_END && s->head[0] == MYSQL_ERR) {
+		login_refused(f, slot);
 	}
 	return 0;
 }

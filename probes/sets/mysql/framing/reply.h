@@ -120,6 +120,7 @@ FRAMER_FUNCTION int reply_result_end(__u32 slot)
 	struct framer_conversation *c;
 	struct framer_stream *s;
 	__u32 status_at = 3;
+	__u8 flags;
 
 	if (!f)
 		return 0;
@@ -132,8 +133,12 @@ FRAMER_FUNCTION int reply_result_end(__u32 slot)
 		if (s->head[0] == MYSQL_OK)
 			c->rows += head_lenenc(s, 1);
 	}
+	flags = head_byte(s, status_at);
 	/* Only a statement can have more results, whatever flags an earlier one left in the status. */
-	if (!(head_u16(s, status_at) & SERVER_MORE_RESULTS) || !mysql_runs_statement(answered_command(c)))
+	if (!mysql_runs_statement(answered_command(c)))
+		flags &= ~SERVER_MORE_RESULTS;
+	c->status = add_status(c->status, flags, s->head[0] != MYSQL_OK);
+	if (!(flags & SERVER_MORE_RESULTS))
 		return reply_complete(c);
 	c->expect = EXPECT_RESULT;
 	return 0;
@@ -210,7 +215,7 @@ FRAMER_FUNCTION int reply_result(__u32 slot)
 	c = &f->conversation;
 	s = &c->streams[FRAMER_REPLY];
 	command = answered_command(c);
-	if (command == COM_STATISTICS || command_starts_stream(command))
+	if (command == COM_STATISTICS || mysql_starts_stream(command))
 		return reply_complete(c);
 	if (command == COM_STMT_PREPARE)
 		return reply_prepared(c, slot);

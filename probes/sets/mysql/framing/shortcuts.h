@@ -35,7 +35,7 @@ FRAMER_INLINE bool shortcut_may_apply(struct framer_conversation *c, bool inboun
 	const struct framer_stream *request = &c->streams[FRAMER_REQUEST];
 
 	if (size > SHORTCUT_BYTES || size < MYSQL_HEADER_SIZE || !c->proven ||
-	    (c->phase | c->untracked | c->stray_eof | c->replying | c->receiving) ||
+	    (c->phase | c->names | c->untracked | c->stray_eof | c->replying | c->receiving) ||
 	    !is_between_packets(&c->streams[FRAMER_REPLY]))
 		return false;
 	if (inbound == c->client)
@@ -160,7 +160,9 @@ FRAMER_INLINE bool shortcut_reply(struct framer_conversation *c, const __u8 *byt
 		return false;
 
 	*result = (struct mysql_command){ .end_ns = framer_clock(), .rows = rows };
+	result->status = add_status(0, payload[status_at], last);
 	describe_command(c, result);
+	c->logged_in = true;
 	c->inbound = c->client;
 	c->serial++;
 	c->waiting = 0;

@@ -63,6 +63,7 @@ enum framer_field {
 	FIELD_ATTRIBUTE_NAME,
 	FIELD_ATTRIBUTE_VALUE,
 	FIELD_SERVER_VERSION,
+	FIELD_CONNECTION_ID,
 	FIELD_SERVER_CAPABILITIES,
 };
 
@@ -140,7 +141,10 @@ struct framer_conversation {
 	__u8 field;
 	__u8 stray_eof; /* EOFs that a reply may still send after it was reported as complete */
 	__u8 rows_unknown;
-	__u32 serial;	 /* of the oldest waiting command; each command takes the next */
+	__u8 logged_in;
+	__u8 names;   /* enum mysql_names: what has been asked for, by the command `names_serial` or the login
+		       */
+	__u32 serial; /* of the oldest waiting command; each command takes the next */
 	__u32 untracked; /* replies due to commands that found the queue full */
 	__u32 skip;	 /* bytes before `field` */
 	__u32 capabilities;
@@ -148,6 +152,9 @@ struct framer_conversation {
 	__u16 next_group;  /* columns that follow a PREPARE's parameters */
 	__u16 message_length;
 	__u8 no_definitions;
+	__u8 status; /* enum mysql_status */
+	__u32 names_serial;
+	__u32 connection_id; /* from the greeting */
 	__u64 rows;
 	__u64 reply_ns; /* kept only under EXPECT_TAIL */
 	struct framer_request request;
@@ -173,10 +180,12 @@ struct framer {
 
 	__u8 direction;
 	__u8 verdict;
-	__u8 stopped; /* the rest of this call's bytes are of no use */
+	__u8 stopped;	/* the rest of this call's bytes are of no use */
+	__u8 has_names; /* the caller is to keep `names`, for framer_send_names() */
 	__u32 window_at;
 	__u32 window_end;
 	__u64 now_ns;
 	struct mysql_command result;
+	char names[MYSQL_HELD_MAX]; /* a user and a schema, each terminated */
 	__u8 window[FRAMER_WINDOW];
 };
