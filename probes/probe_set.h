@@ -241,6 +241,24 @@ int probe_await_file_job(struct probe *probe, dev_t device, const struct file_jo
 struct series *probe_series(struct probe *probe, size_t metric, const struct task_id *task,
 			    const char *const *values);
 
+/* For an event that counts in several series which share their WHO_LABELS and their next `count` values. */
+struct series_stem {
+	struct series_hash hash;
+	bool hashed;
+	uint64_t cgroup_id;
+	uint32_t pid;
+};
+
+struct series_stem probe_series_stem(struct probe *probe, const struct task_id *task,
+				     const char *const *values, size_t count);
+
+/*
+ * As probe_series(), but a repeat costs no hash. `rest` is a number that stands for the values after the
+ * stem's: within one metric, equal numbers must mean equal values.
+ */
+struct series *probe_series_from(struct probe *probe, size_t metric, const struct series_stem *stem,
+				 uint64_t rest, const char *const *values);
+
 /* A loss that user space noticed. Those in the kernel are counted by sonde_lose(). */
 void probe_count_lost(struct probe *probe, enum loss_reason reason, uint64_t count);
 

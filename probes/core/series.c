@@ -89,3 +89,29 @@ struct series *probe_series(struct probe *probe, size_t metric, const struct tas
 		       ?: metric_remember(probe->metrics[metric], hash,
 					  look_up(probe, metric, cgroup_id, pid, values));
 }
+
+struct series_stem probe_series_stem(struct probe *probe, const struct task_id *task,
+				     const char *const *values, size_t count)
+{
+	struct series_stem stem = {
+		.cgroup_id = task->cgroup_id,
+		.pid = instance_of(probe)->owner->pid_label ? task->pid : 0,
+	};
+
+	stem.hashed = hash_labels(stem.cgroup_id, stem.pid, values, count, &stem.hash);
+	return stem;
+}
+
+struct series *probe_series_from(struct probe *probe, size_t metric, const struct series_stem *stem,
+				 uint64_t rest, const char *const *values)
+{
+	/* The low half chooses a place in the cache, so every bit of `rest` must reach its low bits. */
+	struct series_hash hash = { stem->hash.low + (rest * UINT64_C(0x9e3779b97f4a7c15) >> 32),
+				    stem->hash.high + rest };
+
+	if (!stem->hashed)
+		return look_up(probe, metric, stem->cgroup_id, stem->pid, values);
+	return metric_recall(probe->metrics[metric], hash)
+		       ?: metric_remember(probe->metrics[metric], hash,
+					  look_up(probe, metric, stem->cgroup_id, stem->pid, values));
+}

@@ -158,49 +158,67 @@ static void count_try(struct probe *probe, const struct task_id *task, const str
 			     : try->status > NGINX_STATUS_MAX ? NGINX_UNKNOWN
 							      : uint_text(digits, try->status);
 	const char *labels[] = { label(try->upstream), label(try->peer), status, retried ? "yes" : "no" };
+	const struct series_stem peer = probe_series_stem(probe, task, labels, 2);
 
-	series_add(probe_series(probe, TRIES, task, labels), 1);
+	series_add(probe_series_from(probe, TRIES, &peer, try->status << 1 | retried, labels), 1);
 	for (size_t phase = 0; phase < NGINX_PHASES; phase++) {
 		labels[2] = phases[phase];
 		if (try->ns[phase] != NGINX_NOT_REACHED)
-			series_observe(probe_series(probe, TRY_DURATION, task, labels), try->ns[phase]);
+			series_observe(probe_series_from(probe, TRY_DURATION, &peer, phase, labels),
+				       try->ns[phase]);
 	}
 }
 
-static void count_bytes(struct probe *probe, const struct task_id *task, const struct nginx_decoded *d,
-			const char *direction, int64_t bytes)
+/* Returns the histogram. */
+static struct series *count_location(struct probe *probe, const struct nginx_request *event,
+				     const struct nginx_decoded *d)
 {
-	const char *labels[] = { label(d->server), label(d->location), direction };
+	const char *labels[] = { label(d->server), label(d->location), label(d->method), label(d->status) };
+	const struct series_stem place = probe_series_stem(probe, &event->task, labels, 2);
+	const int64_t bytes[] = { event->bytes_sent, event->bytes_received };
+	struct series *duration;
 
-	if (bytes >= 0)
-		series_add(probe_series(probe, BYTES, task, labels), bytes);
+	series_add(probe_series_from(probe, REQUESTS, &place, d->method_number << 16 | event->status, labels),
+		   1);
+	for (size_t i = 0; i < ELEMENTSOF(bytes); i++) {
+		labels[2] = i == 0 ? "sent" : "received";
+		if (bytes[i] >= 0)
+			series_add(probe_series_from(probe, BYTES, &place, i, labels), bytes[i]);
+	}
+	labels[2] = label(d->status_class);
+	duration = probe_series_from(probe, DURATION, &place, event->status / 100, labels);
+	series_observe(duration, event->duration_ns);
+	return duration;
+}
+
+/* Returns the histogram. */
+static struct series *count_route(struct probe *probe, const struct nginx_request *event,
+				  const struct nginx_decoded *d, const char *route)
+{
+	const char *labels[] = { label(d->server), route, label(d->method), label(d->status_class) };
+	const struct series_stem stem = probe_series_stem(probe, &event->task, labels, 2);
+	unsigned rest = d->method_number << 16 | event->status / 100;
+	struct series *duration = probe_series_from(probe, ROUTE_DURATION, &stem, 0, labels);
+
+	series_add(probe_series_from(probe, ROUTE_REQUESTS, &stem, rest, labels), 1);
+	series_observe(duration, event->duration_ns);
+	return duration;
 }
 
 struct nginx_timed nginx_count(struct nginx_counts *counts, struct probe *probe,
 			       const struct nginx_request *event, const struct nginx_decoded *d,
 			       const char *route)
 {
-	const char *server = label(d->server), *method = label(d->method), *class = label(d->status_class);
-	const char *requests[] = { server, label(d->location), method, label(d->status) };
-	const char *duration[] = { server, label(d->location), class };
-	const char *routed[] = { server, route, method, class };
-	const struct task_id *task = &event->task;
-	struct nginx_timed timed = { .by_location = probe_series(probe, DURATION, task, duration) };
-
-	series_add(probe_series(probe, REQUESTS, task, requests), 1);
-	series_observe(timed.by_location, event->duration_ns);
 	series_add(counts->ebpf_requests, 1);
 	series_observe(counts->ebpf_latency, event->duration_ns);
-	count_bytes(probe, task, d, "sent", event->bytes_sent);
-	count_bytes(probe, task, d, "received", event->bytes_received);
 	if (d->cache)
-		series_add(probe_series(probe, CACHE, task, (const char *[]){ server, d->cache }), 1);
+		series_add(probe_series(probe, CACHE, &event->task,
+					(const char *[]){ label(d->server), d->cache }),
+			   1);
 	for (size_t i = 0; i < d->try_count; i++)
-		count_try(probe, task, &d->tries[i], i + 1 < d->try_count);
-	if (route) {
-		series_add(probe_series(probe, ROUTE_REQUESTS, task, routed), 1);
-		timed.by_route = probe_series(probe, ROUTE_DURATION, task, routed);
-		series_observe(timed.by_route, event->duration_ns);
-	}
-	return timed;
+		count_try(probe, &event->task, &d->tries[i], i + 1 < d->try_count);
+	return (struct nginx_timed){
+		.by_location = count_location(probe, event, d),
+		.by_route = route ? count_route(probe, event, d, route) : NULL,
+	};
 }

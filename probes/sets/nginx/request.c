@@ -9,26 +9,27 @@ static const char *const methods[] = {
 	"OPTIONS", "PROPFIND", "PROPPATCH", "LOCK", "UNLOCK", "PATCH",	"TRACE", "CONNECT",
 };
 
-static const char *method_in_line(const char word[8])
+static unsigned method_in_line(const char word[8])
 {
 	const char *space = memchr(word, ' ', 8);
 	size_t size = space ? (size_t)(space - word) : 8;
 
 	for (size_t i = 1; i < ELEMENTSOF(methods); i++)
 		if (strnlen(methods[i], 8) == size && memcmp(methods[i], word, size) == 0)
-			return methods[i];
-	return methods[0];
+			return i;
+	return 0;
 }
 
-static const char *method_name(const struct nginx_request *event)
+/* Its place among `methods`, or the one after them if it is unknown. */
+static unsigned method_number(const struct nginx_request *event)
 {
 	if (event->method == 0)
-		return NULL;
+		return ELEMENTSOF(methods);
 	if (event->first_word[0] && memcmp(event->first_word, "GET ", 4) != 0)
 		return method_in_line(event->first_word);
 
-	size_t bit = __builtin_ctzll(event->method);
-	return methods[bit < ELEMENTSOF(methods) ? bit : 0];
+	unsigned bit = __builtin_ctzll(event->method);
+	return bit < ELEMENTSOF(methods) ? bit : 0;
 }
 
 static const char *terminated(char *storage, const char *text, size_t size)
@@ -184,7 +185,8 @@ bool nginx_decode(const struct nginx_request *event, size_t size, struct nginx_d
 
 	if (size < sizeof(*event) || size - sizeof(*event) < text_size(event) || event->cache_status > 7)
 		return false;
-	ret->method = method_name(event);
+	ret->method_number = method_number(event);
+	ret->method = ret->method_number < ELEMENTSOF(methods) ? methods[ret->method_number] : NULL;
 	decode_status(event->status, ret);
 	ret->cache = event->cache_status ? nginx_cache_statuses[event->cache_status - 1] : NULL;
 

@@ -24,7 +24,8 @@ struct nginx_decoded_try {
 };
 
 struct nginx_decoded {
-	const char *method; /* from a fixed list */
+	const char *method;	/* from a fixed list */
+	unsigned method_number; /* one for each `method` */
 	const char *status, *status_class;
 	const char *server, *location;
 	const char *uri; /* less the query string; not terminated, and part of the event */
