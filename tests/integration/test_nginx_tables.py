@@ -1,4 +1,4 @@
-"""Each table of the nginx set is filled. What was counted and what was lost add up to the log, and it recovers."""
+"""Each table of the nginx set is filled. What was counted and lost adds up to the log, and it recovers."""
 
 import contextlib
 import os
@@ -10,13 +10,13 @@ import tempfile
 
 import pytest
 
-from harness import nginx
+from harness import nginx, upstreams
 from harness.kernel import bpftool, map_entries, map_ids
 from harness.nginx import DURATION, REQUESTS, Nginx, assert_matches_log, in_flight, wait_for_targets
 from harness.sonde import Daemon
 from harness.util import wait_until
 
-SEATS, EXITS, NAMES, BINARIES = 1024, 2048, 256, 64
+SEATS, EXITS, NAMES, BINARIES, FILES = 1024, 2048, 256, 64, 200
 
 
 def hold_and_release(site, count):
@@ -125,6 +125,60 @@ def test_the_table_of_process_names(cgroup, open_path):
                 sleepers[-1].kill()
                 sleepers.pop().wait()
         assert [f"{byte:#04x}" for byte in b"nginx".ljust(16, b"\0")] in keys
+
+
+CROWD = "proxy_cache_path cache keys_zone=pages:64k;" + "".join(
+    f"""server {{
+        listen 127.0.0.1:PORT;
+        server_name site{n};
+        location / {{ set $place /; proxy_pass http://unix:/no/{n}; proxy_cache pages; }}
+    }}"""
+    for n in range(10)
+)
+
+
+def test_every_family_overflows_with_its_total_intact_and_recovers(cgroup):
+    def ask(numbers):
+        requests = [f"GET / HTTP/1.0\r\nHost: site{n}\r\n\r\n".encode() for n in numbers]
+        size = sum(len(request) + len(site.exchange(request)) for request in requests)
+        metrics = sonde.metrics()
+        assert metrics.lost("nginx") == {}
+        totals = dict.fromkeys(families, len(requests)) | {upstreams.BYTES: size}
+        assert {name: metrics.total(name) for name in families} == totals
+        return {
+            name for name in families for one in metrics.find(name) if "__overflow__" in one.labels.values()
+        }
+
+    families = {
+        REQUESTS,
+        upstreams.BYTES,
+        upstreams.CACHE,
+        upstreams.TRIES,
+        "sonde_nginx_route_requests_total",
+    }
+    families |= {
+        f"{name}_count" for name in (DURATION, upstreams.TRY_TIME, "sonde_nginx_route_duration_seconds")
+    }
+    settings = {"metrics.max_series": 4, "metrics.series_ttl": "3s", "nginx.routes.all": "*"}
+    with Nginx(cgroup, http=CROWD) as site, Daemon(["nginx"], cgroup, settings) as sonde:
+        assert ask(range(10)) == families
+        wait_until(lambda: not any(map(sonde.metrics().find, families)), "the series to expire", interval=0.2)
+        assert ask([8, 9]) == set()
+
+
+def test_the_table_of_files(cgroup, open_path):
+    """Programs with a name like nginx's take a place each, so that they are read only once."""
+    programs = [shutil.copy("/bin/sleep", open_path / f"nginx-{number}") for number in range(FILES)]
+    sleepers = {cgroup.popen([program, 600]): str(program) for program in programs}
+    wait_until(lambda: all(os.readlink(f"/proc/{one.pid}/exe") == path for one, path in sleepers.items()))
+    with Daemon(["nginx"], cgroup) as sonde, Nginx(cgroup) as site:
+        wait_for_targets(sonde, 0, failed=1)
+        for sleeper in sleepers:
+            sleeper.kill()
+            sleeper.wait()
+        wait_for_targets(sonde, 1)
+        nginx.every_route(site)
+        assert assert_matches_log(sonde, site).lost("nginx") == {}
 
 
 @pytest.mark.long
