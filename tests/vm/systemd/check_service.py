@@ -167,7 +167,8 @@ def test_top_and_the_summary_need_no_set_up():
 
 def test_mysql_commands_are_counted_in_plain_text_and_over_tls():
     with mysql.Server("mariadb", None) as server:
-        wait_until(lambda: "TLS through" in get("/"), "the TLS probes", interval=0.5)
+        attached = {"set": "mysql", "state": "attached"}
+        wait_until(lambda: scrape().total("sonde_probe_set_targets", **attached), "the probes", interval=0.5)
         for transport in ("tcp", "unix", "tls"):
             with server.connect(transport) as client:
                 for number in range(10):
