@@ -1,7 +1,8 @@
 """What keeping records adds: to an event that is not kept, and in a flood of failures.
 
 Each variant has a workload and a daemon of its own, and all run at once. The base is a daemon with keep = 0,
-which loads none of the code for kept records. A second one like it gives the noise floor.
+which loads none of the code for kept records. A second one like it gives the noise floor. bench_io.py
+has block I/O.
 """
 
 import contextlib
@@ -9,13 +10,10 @@ import functools
 import os
 import sys
 
-import bench_io
 import bench_mysql
 import bench_nginx
 from harness import nginx, opens
 from harness.cgroup import Cgroup
-from harness.diskload import cold_file
-from harness.disks import MIB, LoopDisk
 from harness.mysql import Server
 from harness.sonde import Daemon
 from pairing import OTHER_CPU, WORK_CPU, cpu_ns, heading, paired, pinned, report
@@ -24,11 +22,11 @@ KEEP = {"off": "0", "off again": "0", "on": "24h"}
 ROUNDS = 401
 
 
-def daemons(stack, name, scopes, settings=lambda _: {}):
+def daemons(stack, name, scopes, settings=None):
     return {
         variant: stack.enter_context(
             Daemon(
-                [name], scopes[variant], {"events.keep": keep} | settings(variant), prefix=pinned(OTHER_CPU)
+                [name], scopes[variant], {"events.keep": keep} | (settings or {}), prefix=pinned(OTHER_CPU)
             )
         )
         for variant, keep in KEEP.items()
@@ -78,20 +76,10 @@ def requests(stack):
     assert sondes["on"].metrics().total(nginx.REQUESTS, status=503) >= ROUNDS * events
 
 
-def disk_reads(stack):
-    disks = {variant: stack.enter_context(LoopDisk("ext4")) for variant in KEEP}
-    bursts = {
-        variant: stack.enter_context(bench_io.bursts("read", cold_file(disk / "read", MIB), 100, None))
-        for variant, disk in disks.items()
-    }
-    sondes = daemons(stack, "io", dict.fromkeys(KEEP), lambda variant: {"io.devices": disks[variant].name})
-    compare("a fast 4 KiB direct read, with the summary of files", bursts, sondes, 100)
-
-
 def statements(stack):
     scopes = {variant: stack.enter_context(Cgroup()) for variant in KEEP}
     server = stack.enter_context(Server("mariadb", scopes["off"], general_log=False))
-    sondes, pid = daemons(stack, "mysql", scopes), server.process.pid
+    sondes, pid = daemons(stack, "mysql", scopes, {"mysql.decode_tls": "no"}), server.process.pid
     # Each daemon must see its connection from the start.
     clients = {
         variant: stack.enter_context(bench_mysql.inside(scope, pid, server.connect)())
@@ -110,7 +98,7 @@ def statements(stack):
 def main(chosen):
     os.sched_setaffinity(0, {WORK_CPU})
     heading("events: added by keeping records, over keep = 0")
-    for part in (file_opens, requests, disk_reads, statements):
+    for part in (file_opens, requests, statements):
         if not chosen or part.__name__ in chosen:
             with contextlib.ExitStack() as stack:
                 part(stack)
