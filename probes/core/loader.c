@@ -276,12 +276,26 @@ int service_lend_map(struct probe *service, const struct bpf_map *map)
 	return probe_fail(service, E2BIG, "it lends more than %d maps", SERVICE_MAPS_MAX);
 }
 
+/*
+ * Where the kernel lacks bpf_rdonly_cast(), libbpf looks for it in the modules. Without CAP_SYS_ADMIN that
+ * fails, and libbpf 1.1 then refuses the whole object. But it searches them only once for each object, so a
+ * search that nothing depends on comes first.
+ */
+static void spend_module_search(struct probe *probe, struct bpf_object *object)
+{
+	if (btf__find_by_name_kind(bpf_object__btf(object), "bpf_rdonly_cast", BTF_KIND_FUNC) > 0 &&
+	    !probe_has_typed_reads(probe))
+		bpf_program__set_attach_target(bpf_object__next_program(object, NULL), 0,
+					       "sonde_no_such_function");
+}
+
 int probe_load(struct probe *probe, struct bpf_object_skeleton *skeleton)
 {
 	struct instance *instance = instance_of(probe);
 	struct bpf_program *program;
 	int r = set_constants(instance, *skeleton->obj);
 
+	spend_module_search(probe, *skeleton->obj);
 	if (r == 0)
 		r = share_maps(instance, *skeleton->obj);
 	if (r == 0)
