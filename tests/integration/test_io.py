@@ -4,6 +4,7 @@ import io
 import mmap
 import os
 import subprocess
+from collections import Counter
 
 import pytest
 
@@ -221,7 +222,12 @@ def test_a_split_bio_of_several_writers_is_taken_apart(disk):
         for turn, name in enumerate(["one", "two", "three"]):
             diskwork(name, "pwrite", disk / "log", (turn + 1) * MIB, "-o", turn * 4 * KIB, "-e", 12 * KIB)
         disk.sync()
-        assert data_written(sonde.metrics()) == {"one": MIB, "two": 2 * MIB, "three": 3 * MIB}
+        metrics = sonde.metrics()
+    data, written = data_written(metrics), Counter(one=MIB, two=2 * MIB, three=3 * MIB)
+    assert data <= written
+    # If the kernel shows no hook the end of such a request, its writers are unknown, and that is counted.
+    explained = min(metrics.total(BYTES, cause="unknown"), metrics.lost("io").get("unmatched", 0) * 20 * KIB)
+    assert written.total() - data.total() <= explained
 
 
 @on("ext4", "xfs", "btrfs")
