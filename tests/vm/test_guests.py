@@ -27,6 +27,12 @@ def run_checks(kernel, arguments, **options):
     return guest.run(kernel, guest.pytest_command("--durations=5", *arguments), timeout=TIMEOUT, **options)
 
 
+def run_set_checks(kernel):
+    """Overwriting a library is slow to emulate. In CI it is left to 6.1, where it is known to do harm."""
+    selection = [] if kernel in ("6.1", guest.RECENT) else ["-k", "not overwritten_in_place"]
+    return run_checks(kernel, [*selection, *CHECKS])
+
+
 def run_service_check(directory):
     first = packages.build("DEB", directory / "first")
     upgrade = packages.build("DEB", directory / "upgrade", "-R", "999")
@@ -45,7 +51,7 @@ def outcomes(request, tmp_path_factory):
         yield {
             name: pool.submit(run_service_check, tmp_path_factory.mktemp("packages"))
             if name == "systemd"
-            else pool.submit(run_checks, name, CHECKS)
+            else pool.submit(run_set_checks, name)
             for name in selected
         }
 
