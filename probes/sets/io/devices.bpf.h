@@ -84,10 +84,13 @@ static __always_inline __u64 bytes_in_use(__u64 word)
  */
 __noinline int is_likely_watched(__u64 mapping)
 {
-	struct super_block___io *filesystem = BPF_CORE_READ((struct address_space *)mapping, host, i_sb);
+	struct super_block___io *filesystem;
 	__u64 name[2];
 
-	if (!config.watch_count || BPF_CORE_READ(filesystem, s_magic) != BTRFS_MAGIC)
+	if (!config.watch_count)
+		return true;
+	filesystem = BPF_CORE_READ((struct address_space *)mapping, host, i_sb);
+	if (BPF_CORE_READ(filesystem, s_magic) != BTRFS_MAGIC)
 		return true;
 	bpf_core_read(name, sizeof(name), &filesystem->s_id);
 	if (STARTS_WITH(name[0], "dm-") || STARTS_WITH(name[0], "md") || STARTS_WITH(name[0], "bcache") ||

@@ -154,6 +154,10 @@ struct dentry___io {
 	struct super_block___io *d_sb;
 };
 
+struct list_head {
+	struct list_head *next;
+};
+
 struct file___io {
 	struct address_space *f_mapping;
 };
@@ -315,6 +319,9 @@ static __always_inline struct pt_regs *entry_registers(void)
 	return BPF_CORE_READ(current_task(), stack) + stack_size - bpf_core_type_size(struct pt_regs);
 }
 
+/* One of those, by a plain load where the kernel gave a typed pointer. */
+#define REGISTER(regs, name) (KERNEL_HAS_HELPER(task_pt_regs) ? (regs)->name : BPF_CORE_READ(regs, name))
+
 /* The enum syscall_key of the call that the current task is in, or IO_NO_SYSCALL in a page fault. */
 static __always_inline __u32 current_syscall(void)
 {
@@ -326,11 +333,11 @@ static __always_inline __u32 current_syscall(void)
 	if (CURRENT(flags) & PF_IO_WORKER)
 		return SYSCALL_IO_URING_ENTER;
 #if defined(__TARGET_ARCH_x86)
-	number = BPF_CORE_READ(regs, orig_ax) & ~X32_SYSCALL_BIT;
+	number = REGISTER(regs, orig_ax) & ~X32_SYSCALL_BIT;
 	compat = syscall_is_compat(regs);
 #else
-	number = BPF_CORE_READ(regs, syscallno);
-	compat = BPF_CORE_READ(regs, pstate) & PSR_MODE32_BIT;
+	number = REGISTER(regs, syscallno);
+	compat = REGISTER(regs, pstate) & PSR_MODE32_BIT;
 #endif
 	return number >= SYSCALL_COMPAT ? IO_NO_SYSCALL : number + (compat ? SYSCALL_COMPAT : 0);
 }
@@ -341,9 +348,14 @@ static __always_inline int current_first_argument(void)
 	struct pt_regs *regs = entry_registers();
 
 #if defined(__TARGET_ARCH_x86)
-	return syscall_is_compat(regs) ? BPF_CORE_READ(regs, bx) : BPF_CORE_READ(regs, di);
+	__u64 narrow = REGISTER(regs, bx), native = REGISTER(regs, di);
+
+	/* Or the compiler would choose between their addresses, which the verifier refuses. */
+	barrier_var(narrow);
+	barrier_var(native);
+	return syscall_is_compat(regs) ? narrow : native;
 #else
-	return BPF_CORE_READ(regs, orig_x0);
+	return REGISTER(regs, orig_x0);
 #endif
 }
 

@@ -128,10 +128,12 @@ static void choose_programs(struct probe *probe, struct io_bpf *bpf)
 	const struct io_settings *settings = probe->settings;
 	bool folios = probe_tracepoint_arguments(probe, "writeback_dirty_folio") > 0;
 	bool queue_first = probe_tracepoint_arguments(probe, "block_bio_queue") == 2;
+	bool typed = probe_has_typed_reads(probe);
 
 	bpf_program__set_autoload(bpf->progs.io_dirty_folio, folios);
 	bpf_program__set_autoload(bpf->progs.io_dirty_page, !folios);
-	bpf_program__set_autoload(bpf->progs.io_queue, !queue_first);
+	bpf_program__set_autoload(bpf->progs.io_queue, !queue_first && !typed);
+	bpf_program__set_autoload(bpf->progs.io_queue_typed, typed);
 	bpf_program__set_autoload(bpf->progs.io_queue_5_10, queue_first);
 	bpf_program__set_autoload(bpf->progs.io_socket_read, settings->peer);
 	for (size_t i = 0; i < ELEMENTSOF(late_hooks); i++)

@@ -150,8 +150,8 @@ static __always_inline struct file *direct_file(__u64 bio, __u64 disk)
 	return NULL;
 }
 
-/* The file that the current call names, if it is one of those that take a descriptor first. */
-static __always_inline struct file *called_file(void)
+/* The descriptor that the current call names, if it is one of those that take one first, or else -1. */
+static __always_inline int called_descriptor(void)
 {
 	switch (current_syscall()) {
 	case SYSCALL_READ:
@@ -167,9 +167,9 @@ static __always_inline struct file *called_file(void)
 	case SYSCALL_FSYNC:
 	case SYSCALL_FDATASYNC:
 	case SYSCALL_FALLOCATE:
-		return current_file(current_first_argument());
+		return current_first_argument();
 	default:
-		return NULL;
+		return -1;
 	}
 }
 
@@ -196,29 +196,67 @@ __noinline __u64 name_own_io(int slot, __u64 bio, __u32 flags)
 	if (file)
 		return name_file((__u64)BPF_CORE_READ((struct file___io *)file, f_mapping), 0,
 				 work->flight.size);
-	file = called_file();
+	file = current_file(called_descriptor());
 	return file ? name_file((__u64)BPF_CORE_READ((struct file___io *)file, f_mapping), (__u64)file,
 				work->flight.size)
 		    : 0;
 }
 
+/* guess_direct_file(), and that file's page cache. A list head stands for any struct that starts with a
+ * pointer. */
+static __always_inline __u64 guess_direct_cache(struct work *work, __u64 bio, __u64 private, bool typed)
+{
+	if (!typed)
+		return (__u64)BPF_CORE_READ(guess_direct_file(bio, private), f_mapping);
+	return address_of(work, TYPED(struct file___io,
+				      TYPED(struct list_head, private ?: bio - CACHE_LINE)->next->next)
+					->f_mapping);
+}
+
+/* The page cache of that descriptor's file, or 0, by plain loads. */
+static __always_inline __u64 called_cache(struct work *work)
+{
+	struct fdtable *table = bpf_get_current_task_btf()->files->fdt;
+	__u32 descriptor = called_descriptor();
+
+	if (descriptor >= table->max_fds)
+		return 0;
+	return address_of(
+		work, TYPED(struct file___io,
+			    TYPED(struct list_head, address_of(work, table->fd) + 8ULL * descriptor)->next)
+			      ->f_mapping);
+}
+
 /*
- * A short cut past name_own_io(): the id of a file that has its name, or 0. It needs no checks, since a wrong
- * guess gives an id that no file has.
+ * A short cut past name_own_io(), for the summary. Where it looks only for a file that has its name it needs
+ * no checks, since a wrong guess gives an id that no file has.
  */
-static __always_inline __u64 known_file(struct work *work, struct bio *bio, __u64 address)
+static __always_inline __u64 own_file(int slot, struct work *work, struct bio *bio, __u64 address, bool typed)
 {
 	__u64 mapping, id;
 
-	if (!config.summary || !bio->bi_iter.bi_size)
+	if (!bio->bi_iter.bi_size)
 		return 0;
-	if ((bio->bi_opf & REQ_OP_MASK) == REQ_OP_READ && is_being_filled(*(__u64 *)bio->bi_io_vec->bv_page))
-		mapping = folio_mapping(address_of(work, bio->bi_io_vec->bv_page));
-	else
-		mapping = (__u64)BPF_CORE_READ(guess_direct_file(address, address_of(work, bio->bi_private)),
-					       f_mapping);
-	id = inode_id(mapping);
-	return has_fresh_name(id) ? id : 0;
+	if ((bio->bi_opf & REQ_OP_MASK) == REQ_OP_READ &&
+	    is_being_filled(*(__u64 *)bio->bi_io_vec->bv_page)) {
+		mapping = address_of(work, bio->bi_io_vec->bv_page);
+		mapping = typed ? address_of(work, TYPED(struct page, mapping)->mapping)
+				: folio_mapping(mapping);
+		id = inode_id(mapping, typed);
+		if (has_fresh_name(id))
+			return id;
+		if (cache_inode(mapping))
+			return name_inode(mapping, 0, work->flight.size);
+	} else {
+		mapping = guess_direct_cache(work, address, address_of(work, bio->bi_private), typed);
+		/* A call that waits for its one bio leaves no such state. */
+		if (!mapping && typed)
+			mapping = called_cache(work);
+		id = inode_id(mapping, typed);
+		if (has_fresh_name(id))
+			return id;
+	}
+	return name_own_io(slot, address, bio->bi_opf);
 }
 
 /* The extents of an asynchronous write are converted on a kernel thread, which will ask who wrote last. */
@@ -331,7 +369,8 @@ static __always_inline enum io_cause own_cause(struct bio *bio, __u32 flags)
 	return IO_FOREGROUND;
 }
 
-static __always_inline void charge(void *ctx, int slot, struct work *work, struct bio *bio, __u64 address)
+static __always_inline void charge(void *ctx, int slot, struct work *work, struct bio *bio, __u64 address,
+				   bool typed)
 {
 	struct io_flight *flight = &work->flight;
 	__u32 flags = bio->bi_opf;
@@ -353,10 +392,11 @@ static __always_inline void charge(void *ctx, int slot, struct work *work, struc
 	if (writes)
 		note_direct_writer(address, flight->disk, flight->origin);
 	if (files_wanted() && flight->origin != ORIGIN_UNKNOWN)
-		flight->file = known_file(work, bio, address) ?: name_own_io(slot, address, flags);
+		flight->file = config.summary ? own_file(slot, work, bio, address, typed)
+					      : name_own_io(slot, address, flags);
 }
 
-static __always_inline int on_queue(void *ctx, struct bio *bio)
+static __always_inline int on_queue(void *ctx, struct bio *bio, bool typed)
 {
 	struct gendisk *disk = bio_disk(bio);
 	struct io_flight *flight, *entry;
@@ -395,7 +435,7 @@ static __always_inline int on_queue(void *ctx, struct bio *bio)
 		seen_stacked = true;
 	}
 	address = address_of(work, bio);
-	charge(ctx, slot, work, bio, address);
+	charge(ctx, slot, work, bio, address, typed);
 
 	flight->start_ns = bpf_ktime_get_ns();
 	entry = flight_entry(address, flight->generation);
@@ -413,12 +453,18 @@ static __always_inline int on_queue(void *ctx, struct bio *bio)
 SEC("tp_btf/block_bio_queue")
 int io_queue(__u64 *ctx)
 {
-	return on_queue(ctx, (struct bio *)ctx[0]);
+	return on_queue(ctx, (struct bio *)ctx[0], false);
+}
+
+SEC("tp_btf/block_bio_queue")
+int io_queue_typed(__u64 *ctx)
+{
+	return on_queue(ctx, (struct bio *)ctx[0], true);
 }
 
 /* Until 5.11 the queue came first. */
 SEC("tp_btf/block_bio_queue")
 int io_queue_5_10(__u64 *ctx)
 {
-	return on_queue(ctx, (struct bio *)ctx[1]);
+	return on_queue(ctx, (struct bio *)ctx[1], false);
 }

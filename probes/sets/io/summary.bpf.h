@@ -20,11 +20,14 @@
 
 __u32 naming_second, names_sent;
 
-static __always_inline __u64 inode_id(__u64 mapping)
+static __always_inline __u64 inode_id(__u64 mapping, bool typed)
 {
-	struct inode___io *inode = BPF_CORE_READ((struct address_space *)mapping, host);
+	struct inode___io *inode =
+		READ_FIELD(typed, struct address_space, (struct address_space *)mapping, host);
 
-	return mix(mix(mapping, BPF_CORE_READ(inode, i_ino)), BPF_CORE_READ(inode, i_generation)) | 1;
+	return mix(mix(mapping, typed ? inode->i_ino : BPF_CORE_READ(inode, i_ino)),
+		   typed ? inode->i_generation : BPF_CORE_READ(inode, i_generation)) |
+	       1;
 }
 
 static __always_inline __u8 named_now(void)
@@ -62,7 +65,7 @@ __noinline __u64 name_inode(__u64 mapping, __u64 open_file, __u32 bytes)
 
 	if (!config.summary)
 		return 0;
-	id = inode_id(mapping);
+	id = inode_id(mapping, false);
 	known = bpf_map_lookup_elem(&io_notes, &id);
 	state = before = known ? *known : 0;
 	if (state == named_now())
