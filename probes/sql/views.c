@@ -9,6 +9,7 @@ const struct top_view sql_views[] = {
 	{ .keys = { { "digest", "statement" }, SIDE_KEY },
 	  .figures = { { "TIME", FIGURE_TIME, SQL_STATEMENT_DURATION },
 		       { "RUNS", FIGURE_COUNT, SQL_STATEMENT_DURATION },
+		       { "ERRORS", FIGURE_FAULTS, SQL_STATEMENT_ERRORS },
 		       LATENCY_FIGURES(SQL_STATEMENT_DURATION) },
 	  .overview = true },
 	{ .keys = { { "operation" }, SIDE_KEY, WHO_KEYS },

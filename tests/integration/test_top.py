@@ -104,12 +104,13 @@ def test_every_sets_figures_equal_the_metrics(cgroup):
     assert number(table(pages[2], "COMM")["writer"]["WRITE"]) == pytest.approx(written, rel=0.005)
 
     line = re.search(r"^SELECT SLEEP.*", pages[3], re.MULTILINE)[0]
-    seconds, runs, median, _ = line.split()[-4:]
+    seconds, runs, _, median, _ = line.split()[-5:]
     (digest,) = (s.labels["digest"] for s in metrics.find(mysql.INFO) if "SLEEP" in s.labels["statement"])
     spent = metrics.total("sonde_mysql_statement_duration_seconds_sum", digest=digest)
     assert (
         runs == "3" and number(seconds) == pytest.approx(spent, rel=0.005) and 0.047 < number(median) < spent
     )
+    assert table(pages[3], "STATEMENT")["(all)"]["ERRORS"] == "2"
     total = table(pages[3], "OPERATION")["(all)"]
     assert [int(total["CMDS"]), total["ERRORS"]] == [metrics.total(mysql.COMMANDS), "2"]
     assert table(pages[3], "ERROR")["1146"]["ERRORS"] == "2"
@@ -182,6 +183,19 @@ def test_kept_records_are_listed_and_open_in_full(sonde, cgroup, stage):
         terminal.shows(lambda text: len(table(text, "kept: WHAT")) == 1, ENTER + "/locked/OLD" + ENTER)
     frame = top.piped(sonde, "opens", "-t")
     assert [path.split("/")[-1] for path in table(frame, "kept: WHAT")][1:] == [r"\x1b[2Jnew", "old"]
+
+
+def test_what_is_in_progress_is_listed_until_it_ends(cgroup):
+    with mysql.Server("mariadb", cgroup) as server, Daemon(["mysql"], cgroup) as sonde:
+        server.sql("CREATE TABLE stock (n INT)")
+        with server.connect() as client, Terminal(sonde, "-d", "100ms", "-f", "idle_in") as terminal:
+            client.query("BEGIN", check=True)
+            client.query("INSERT INTO stock VALUES (77123)", check=True)
+            terminal.shows(lambda text: "running: WHAT" in text and "idle_in_" in terminal.cursor_row())
+            sheet = terminal.shows("transaction_statements", ENTER)
+            assert "INSERT INTO stock" in sheet and "77123" not in sheet
+            client.query("COMMIT", check=True)
+            terminal.shows(lambda text: "kept: WHAT" in text and "running: WHAT" not in text, ENTER)
 
 
 @pytest.mark.parametrize("locale", ["C.UTF-8", "C"])
