@@ -198,13 +198,16 @@ void rows_put_summary(const struct row *row, struct buffer *out)
 
 static void put_field_in_full(void *out, const struct field *field, const struct value *value)
 {
-	bool listed = value->type == VALUE_LIST && value->size;
+	bool listed = (value->type == VALUE_LIST || value->type == VALUE_LINES) && value->size;
 	const char *unit = strstr(field->name, "_seconds");
 	int length = unit ? (int)(unit - field->name) : (int)strlen(field->name);
 
 	for (size_t i = 0; value->type != VALUE_NULL && i < (listed ? value->size : 1); i++) {
 		buffer_printf(out, "%-*.*s ", NAME_CELLS, i ? 0 : length, field->name);
-		record_put_value(out, field, listed ? &value->items[i] : value);
+		if (listed && value->type == VALUE_LINES)
+			record_put_value(out, field, &BYTES_VALUE(value->lines[i], strlen(value->lines[i])));
+		else
+			record_put_value(out, field, listed ? &value->items[i] : value);
 		buffer_putc(out, '\n');
 	}
 }
