@@ -28,7 +28,11 @@ def children_ms():
 
 def main():
     heading("top: one reading of 10,000 counters")
-    with Cgroup() as scope, opens.stage() as stage, Daemon(["opens"], scope, {"metrics.max_series": 20000, "opens.ring_size": "16M"}) as sonde:
+    with (
+        Cgroup() as scope,
+        opens.stage() as stage,
+        Daemon(["opens"], scope, {"metrics.max_series": 20000, "opens.ring_size": "16M"}) as sonde,
+    ):
         scope.run([workload("opener"), "names", 10000, 0], cwd=stage)
         assert len(sonde.metrics().find("sonde_file_opens_total")) >= 10000
         report("the daemon's CPU for a scrape", daemon_ms(sonde, lambda: sonde.get("/metrics")), "ms")
