@@ -2,6 +2,7 @@
 
 #include <elf.h>
 #include <errno.h>
+#include <string.h>
 
 #include "base/macros.h"
 #include "probes/host/instruction.h"
@@ -90,6 +91,59 @@ int code_find_returns(const struct elf_file *file, uint64_t address, struct code
 			return r;
 	}
 	return 0;
+}
+
+/* ---- Results ---- */
+
+static unsigned saved_at(const struct instruction_set *set, int number)
+{
+	return sizeof(uint64_t) * (set->saved_at ? set->saved_at[number] : number);
+}
+
+static bool find_last_test(const struct elf_file *file, uint64_t address, uint64_t end,
+			   struct code_results *ret)
+{
+	const struct instruction_set *set = instructions_of(file);
+	/* For each register, the call whose result it holds, or 0: now, and at the last branch. */
+	uint64_t calls[REGISTERS] = { 0 }, tested[REGISTERS] = { 0 };
+	struct instruction next = { 0 };
+
+	for (size_t count = 0; next.flow != FLOW_RETURN; address += next.size) {
+		uint64_t copied;
+
+		if (++count > INSTRUCTIONS_MAX || !read_instruction(file, address, end, &next) ||
+		    next.flow == FLOW_JUMP || next.flow == FLOW_INDIRECT || next.flow == FLOW_STOP)
+			return false;
+		copied = next.copies ? calls[next.from] : 0;
+		for (int i = 0; i < REGISTERS; i++)
+			if ((next.flow == FLOW_CALL ? ~set->kept : next.written) >> i & 1)
+				calls[i] = 0;
+		if (next.copies)
+			calls[next.to] = copied;
+		if (next.flow == FLOW_CALL)
+			calls[set->result] = address;
+		if (next.flow == FLOW_BRANCH) {
+			memcpy(tested, calls, sizeof(calls));
+			ret->sites = (struct code_returns){ { address }, 1 };
+		}
+	}
+	for (int i = 0; calls[set->result] && i < REGISTERS; i++) {
+		ret->saved_at = saved_at(set, i);
+		if (tested[i] == calls[set->result])
+			return true;
+	}
+	return false;
+}
+
+int code_find_results(const struct elf_file *file, uint64_t address, struct code_results *ret)
+{
+	const struct instruction_set *set = instructions_of(file);
+	uint64_t start, end;
+
+	if (elf_file_unwound_range(file, address, &start, &end) && find_last_test(file, address, end, ret))
+		return 0;
+	*ret = (struct code_results){ .saved_at = saved_at(set, set->result) };
+	return code_find_returns(file, address, &ret->sites);
 }
 
 /* ---- Fields ---- */

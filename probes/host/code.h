@@ -19,6 +19,19 @@ struct code_returns {
  */
 int code_find_returns(const struct elf_file *file, uint64_t address, struct code_returns *returns);
 
+/* Where a probe can read the 32 bits that a function is about to return. */
+struct code_results {
+	struct code_returns sites;
+	unsigned saved_at; /* the offset of their register in a struct pt_regs */
+};
+
+/*
+ * For a function that passes on the result of a call, unless a test shows that the call failed. x86-64 has to
+ * single-step a return instruction, so there the last such test is taken if there is one: the last branch on
+ * the way straight through. Otherwise these are the function's return instructions.
+ */
+int code_find_results(const struct elf_file *file, uint64_t address, struct code_results *ret);
+
 /* A way from a function's first argument to a value: add offsets[0], then `loads` times load and add the
  * next. */
 #define CODE_LOADS_MAX 2

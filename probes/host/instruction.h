@@ -32,6 +32,7 @@ struct instruction {
 	enum instruction_effect effect;
 	int to, from, also;
 	int64_t amount;
+	bool copies;	  /* `to` gets at least the low 32 bits of `from` */
 	uint32_t written; /* a bit for each register that it may change */
 };
 
@@ -40,6 +41,7 @@ struct instruction_set {
 	bool (*decode)(const uint8_t *bytes, size_t size, uint64_t address, struct instruction *ret);
 	int first_argument, result; /* registers */
 	uint32_t kept;		    /* a bit for each that a call leaves as it was */
+	const uint8_t *saved_at;    /* for each, its word in a struct pt_regs; NULL if they are in order */
 };
 
 extern const struct instruction_set x86_instructions, arm64_instructions;

@@ -51,6 +51,11 @@ static void find_effect(ZydisMnemonic mnemonic, const ZydisDecodedOperand operan
 	const ZydisDecodedOperand *to = &operands[0], *from = &operands[1];
 
 	ret->to = to->type == ZYDIS_OPERAND_TYPE_REGISTER ? number_of(to->reg.value) : NO_REGISTER;
+	ret->copies = ret->to != NO_REGISTER && from->type == ZYDIS_OPERAND_TYPE_REGISTER &&
+		      number_of(from->reg.value) != NO_REGISTER &&
+		      (mnemonic == ZYDIS_MNEMONIC_MOV || mnemonic == ZYDIS_MNEMONIC_MOVSXD);
+	if (ret->copies)
+		ret->from = number_of(from->reg.value);
 	if (is_plain_address(from)) {
 		ret->from = number_of(from->mem.base);
 		ret->amount = from->mem.disp.value;
@@ -96,4 +101,7 @@ static bool decode(const uint8_t *bytes, size_t size, uint64_t address, struct i
 	return true;
 }
 
-const struct instruction_set x86_instructions = { decode, RDI, RAX, 1 << RBX | 1 << RBP | 0xf << R12 };
+static const uint8_t saved_at[REGISTERS] = { 10, 11, 12, 5, 19, 4, 13, 14, 9, 8, 7, 6, 3, 2, 1, 0 };
+
+const struct instruction_set x86_instructions = { decode, RDI, RAX, 1 << RBX | 1 << RBP | 0xf << R12,
+						  saved_at };
