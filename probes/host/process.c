@@ -125,6 +125,18 @@ int process_name(pid_t pid, char name[COMM_SIZE])
 	return 0;
 }
 
+pid_t process_forked_from(pid_t pid)
+{
+	_cleanup_close_ int fd = open_proc(pid, "stat", O_RDONLY);
+	char line[128] = "", name[COMM_SIZE], other[COMM_SIZE];
+	const char *after = fd >= 0 && read(fd, line, sizeof(line) - 1) > 0 ? strrchr(line, ')') : NULL;
+	pid_t parent = after ? (pid_t)strtol(after + strlen(") S"), NULL, 10) : 0;
+
+	if (!parent || process_name(pid, name) < 0 || process_name(parent, other) < 0)
+		return pid;
+	return strcmp(name, other) == 0 ? parent : pid;
+}
+
 int process_find_exe(pid_t pid)
 {
 	return open_proc(pid, "exe", O_PATH);

@@ -20,6 +20,9 @@ int process_scan(const char *cgroup, int (*visit)(pid_t pid, void *context), voi
 /* The process's name, with zeros after its end as BPF programs have it. */
 int process_name(pid_t pid, char name[COMM_SIZE]);
 
+/* Its parent, if that has the same name, as a server has that forks for each connection; or else `pid`. */
+pid_t process_forked_from(pid_t pid);
+
 /* Whether it has mapped a file with this inode number, on whatever device. */
 bool process_maps_inode(pid_t pid, uint64_t inode);
 

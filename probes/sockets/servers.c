@@ -45,7 +45,7 @@ static int visit(pid_t pid, void *context)
 	char *name = search->servers[search->count].name;
 
 	if ((!search->only || pid == search->only) && process_name(pid, name) == 0 &&
-	    server_names_include(search->names, name))
+	    server_names_include(search->names, name) && (search->only || process_forked_from(pid) == pid))
 		search->servers[search->count++].pid = pid;
 	return search->count < SERVERS_MAX ? 0 : -EUSERS;
 }
