@@ -94,6 +94,7 @@ struct probe_set {
 	const struct top_view *views;	    /* the tables on its page of `sonde top` */
 	const struct capability_need *capabilities;
 	bool timed;    /* its records have a duration, so --slower and --histogram apply */
+	bool opt_in;   /* it is off unless a file turns it on, so that an older file starts nothing new */
 	bool caseless; /* REGEX ignores case */
 	/* No other set relies on its events, so they need not wait for it when it is flooded. */
 	bool stands_alone;
@@ -258,6 +259,9 @@ struct series_stem probe_series_stem(struct probe *probe, const struct task_id *
  */
 struct series *probe_series_from(struct probe *probe, size_t metric, const struct series_stem *stem,
 				 uint64_t rest, const char *const *values);
+
+/* For a set whose events are not one for one with what sonde_events_total counts. */
+void probe_count_events(struct probe *probe, uint64_t count);
 
 /* A loss that user space noticed. Those in the kernel are counted by sonde_lose(). */
 void probe_count_lost(struct probe *probe, enum loss_reason reason, uint64_t count);

@@ -1,6 +1,8 @@
 /*
  * Why the threads of a server sleep, for a source that wants detailed waits. A sleep is classed by its
- * syscall as the thread leaves its CPU, and ends at its wake-up. One on a futex is classed by who wakes it.
+ * syscall as the thread leaves its CPU, and ends at its wake-up. One on a futex or a latch is
+ * classed by who wakes it. A latch is an epoll_wait() with no time limit that another process ends with
+ * SIGURG.
  *
  * It is blind to locks that are taken by spinning, and to what a helper thread waits for unless that is a
  * disk.
@@ -22,6 +24,7 @@ static __always_inline void activity_note_send(struct activity_note *note);
 /* Whether a thread with no activity can be working for the `owner` of its last one, as in a rollback. */
 static __always_inline bool activity_owner_is_served(__u64 owner, __u64 activity);
 
+#define SIGURG 23
 #define TASK_DEAD 0x80
 #define KERNEL_STACK_BYTES 16384
 #define WATCHED_PROCESSES 4096
@@ -53,7 +56,11 @@ enum sleep_kind {
 	SLEEP_COMPLETION, /* of whatever asynchronous I/O there may be */
 	SLEEP_CLIENT,
 	SLEEP_FUTEX,
+	SLEEP_LATCH,
 };
+
+/* The source's too: what it is when a thread with this activity calls epoll_wait() with no time limit. */
+static __always_inline enum sleep_kind activity_kind_of_epoll(__u64 owner, __u64 activity);
 
 struct sleeper {
 	__u64 activity, owner; /* its last, unless `active` */
@@ -160,19 +167,19 @@ static __always_inline struct pt_regs *entry_registers(struct task_struct *task)
 	return (struct pt_regs *)(top - bpf_core_type_size(struct pt_regs));
 }
 
+#if defined(__TARGET_ARCH_x86)
+#define ENTRY_FIELD(entry, x86, arm) BPF_CORE_READ(entry, x86)
+#else
+#define ENTRY_FIELD(entry, x86, arm) BPF_CORE_READ(entry, arm)
+#endif
+
 static __always_inline enum sleep_kind kind_of_sleep(struct task_struct *sleeping, __u64 *argument)
 {
 	struct task_struct___sleeping *task = (void *)sleeping;
-	struct pt_regs *regs = entry_registers(sleeping);
-#if defined(__TARGET_ARCH_x86)
-	__u32 number = BPF_CORE_READ(regs, orig_ax);
+	struct pt_regs *entry = entry_registers(sleeping);
+	__u32 number = ENTRY_FIELD(entry, orig_ax, syscallno);
 
-	*argument = BPF_CORE_READ(regs, di);
-#else
-	__u32 number = BPF_CORE_READ(regs, syscallno);
-
-	*argument = BPF_CORE_READ(regs, orig_x0);
-#endif
+	*argument = ENTRY_FIELD(entry, di, orig_x0);
 	if (number == SYSCALL_FSYNC || number == SYSCALL_FDATASYNC || number == SYSCALL_PWRITE)
 		return SLEEP_SYNC;
 	if (number == SYSCALL_IO_GETEVENTS || number == SYSCALL_IO_PGETEVENTS ||
@@ -182,6 +189,8 @@ static __always_inline enum sleep_kind kind_of_sleep(struct task_struct *sleepin
 		return SLEEP_DISK;
 	if (number == SYSCALL_FUTEX)
 		return SLEEP_FUTEX;
+	if (number == SYSCALL_EPOLL_WAIT || number == SYSCALL_EPOLL_PWAIT)
+		return (int)ENTRY_FIELD(entry, r10, regs[3]) < 0 ? SLEEP_LATCH : SLEEP_OTHER;
 	return number == SYSCALL_POLL || number == SYSCALL_PPOLL || number == SYSCALL_SENDTO ||
 			       number == SYSCALL_RECVFROM
 		       ? SLEEP_CLIENT
@@ -214,6 +223,9 @@ int BPF_PROG(sleep_begins, bool preempted, struct task_struct *leaving)
 	if (preempted || !state)
 		return 0;
 	kind = kind_of_sleep(leaving, &argument);
+	if (kind == SLEEP_LATCH)
+		kind = sleeper->active ? activity_kind_of_epoll(sleeper->owner, sleeper->activity)
+				       : SLEEP_OTHER;
 	if (kind != SLEEP_FUTEX && (kind != SLEEP_SYNC || sleeper->kind != SLEEP_SYNC))
 		sleeper->from_disk_ns = 0;
 	sleeper->futex = argument;
@@ -232,6 +244,18 @@ static __always_inline const struct sleeper *waker_of(const struct task_struct *
 	if (current >> 32 != (__u32)task->tgid || kind_of_sleep(waking, &argument) != SLEEP_FUTEX)
 		return NULL;
 	return sleeper_find(current);
+}
+
+/* NULL unless the current thread is setting a latch. */
+static __always_inline const struct sleeper *latch_setter(void)
+{
+	struct pt_regs *entry = entry_registers(KERNEL_HAS_HELPER(task_pt_regs) ? bpf_get_current_task_btf()
+										: current_task());
+
+	if ((__u32)ENTRY_FIELD(entry, orig_ax, syscallno) != SYSCALL_KILL ||
+	    (int)ENTRY_FIELD(entry, si, regs[1]) != SIGURG)
+		return NULL;
+	return sleeper_find(bpf_get_current_pid_tgid());
 }
 
 /* Returns whether the waker explains a wait of the sleeper's activity. */
@@ -300,6 +324,8 @@ int BPF_PROG(sleep_ends, struct task_struct *task)
 		sleeper->client_ns += slept_ns;
 	} else if (sleeper->kind == SLEEP_FUTEX) {
 		end_futex_wait(sleeper, waker_of(task), slept_ns);
+	} else if (sleeper->kind == SLEEP_LATCH) {
+		end_futex_wait(sleeper, latch_setter(), slept_ns);
 	} else if (sleeper->kind != SLEEP_OTHER) {
 		sleeper->disk_ns += slept_ns;
 		sleeper->from_disk_ns += slept_ns;

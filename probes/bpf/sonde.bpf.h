@@ -45,13 +45,18 @@ struct {
 	__type(value, __u64);
 } sonde_floor SEC(".maps");
 
-static __always_inline void sonde_lose(enum loss_reason reason)
+static __always_inline void sonde_lose_many(enum loss_reason reason, __u64 events)
 {
 	__u32 key = reason;
 	__u64 *count = bpf_map_lookup_elem(&sonde_losses, &key);
 
 	if (count)
-		sonde_add(count, 1);
+		sonde_add(count, events);
+}
+
+static __always_inline void sonde_lose(enum loss_reason reason)
+{
+	sonde_lose_many(reason, 1);
 }
 
 /* Ask this before reading any memory of the current task. */
@@ -274,7 +279,23 @@ static __always_inline bool sonde_submit_urgent(void *event, __u64 size)
 	return sonde_output(event, size, true);
 }
 
+/* For an event whose loss the set counts in a way of its own. */
+static __always_inline int sonde_submit_uncounted(void *event, __u64 size)
+{
+	void *ring = sonde_current_ring();
+
+	return ring && !bpf_ringbuf_output(ring, event, size, sonde_wakeup_flag(ring, size));
+}
+
 /* ---- Scratch space ---- */
+
+/* A word at a time. An assignment would load many first, and spill them to a stack that has no room. */
+static __always_inline void sonde_copy_words(void *to, const void *from, __u32 size)
+{
+#pragma unroll
+	for (__u32 i = 0; i < size / sizeof(__u64); i++)
+		((volatile __u64 *)to)[i] = ((const volatile __u64 *)from)[i];
+}
 
 /*
  * Per-CPU room for something too big for the stack. A program can be preempted or interrupted by another

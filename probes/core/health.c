@@ -53,6 +53,11 @@ int health_init(struct probes *probes)
 	return 0;
 }
 
+void probe_count_events(struct probe *probe, uint64_t count)
+{
+	instance_of(probe)->events += count;
+}
+
 void probe_count_lost(struct probe *probe, enum loss_reason reason, uint64_t count)
 {
 	instance_of(probe)->lost_in_user[reason] += count;

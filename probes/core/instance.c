@@ -24,7 +24,8 @@ static void on_event(void *user, const void *event, size_t size)
 	struct instance *instance = user;
 	uint64_t unallocated = instance->unallocated;
 
-	instance->events += instance->probe.set->on_event(&instance->probe, event, size);
+	if (instance->probe.set->on_event(&instance->probe, event, size))
+		instance->events++;
 	/* An event is one loss, however many of its series failed. */
 	instance->unallocated = MIN(instance->unallocated, unallocated + 1);
 }

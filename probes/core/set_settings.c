@@ -11,7 +11,8 @@ struct set_settings *set_settings_new(const struct probe_set *set)
 	*settings = (struct set_settings){
 		.set = set,
 		.common = {
-			{ "enabled", SETTING_BOOL, offsetof(struct set_settings, enabled), "yes", "Whether the set runs." },
+			{ "enabled", SETTING_BOOL, offsetof(struct set_settings, enabled), set->opt_in ? "no" : "yes",
+			  "Whether the set runs." },
 			{ "ring_size", SETTING_SIZE, offsetof(struct set_settings, ring_size), set->ring_size,
 			  "Room for events that wait for sonde, rounded up to a power of two.", .min = 4096, .max = 1 << 30 },
 		},

@@ -58,6 +58,16 @@ static __always_inline __u64 capture_process_end(__u32 process)
 	return end && end->process == process ? end->time_ns : 0;
 }
 
+/* If the sweep and a socket's owner both come to end its connection, only one goes on. */
+static __always_inline bool capture_is_first_to_end(__u32 *enders)
+{
+	sonde_add(enders, 1);
+	if (*(volatile __u32 *)enders == 1)
+		return true;
+	sonde_add(enders, -1);
+	return false;
+}
+
 /* For when a connection ends. */
 static __always_inline void tls_unbind(const struct tls_session *bound, const struct socket_id *id)
 {

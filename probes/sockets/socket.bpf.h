@@ -11,6 +11,7 @@
 #define AF_INET6 10
 #define SOCK_STREAM 1
 #define RCV_SHUTDOWN 1
+#define SOCK_NOSPACE 2 /* a bit's number */
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
@@ -35,6 +36,12 @@ struct sock {
 	struct sock_common __sk_common;
 	__u8 sk_shutdown;
 	__u32 sk_max_ack_backlog;
+	int sk_sndbuf, sk_wmem_queued;
+	struct {
+		struct {
+			int counter;
+		} refs;
+	} sk_wmem_alloc;
 };
 
 struct file___counted {
@@ -45,6 +52,7 @@ struct file___counted {
 
 struct socket {
 	short type;
+	unsigned long flags;
 	struct file *file;
 	struct sock *sk;
 };
@@ -149,6 +157,17 @@ static __always_inline bool socket_peer_is_done(const struct socket_id *id)
 	struct sock *sk = BPF_CORE_READ(socket, sk);
 
 	return BPF_CORE_READ_BITFIELD_PROBED(sk, sk_shutdown) & RCV_SHUTDOWN;
+}
+
+/* Whether a write has found no room, and there is still little. A Unix socket never clears the flag. */
+static __always_inline bool socket_is_full(const struct socket_id *id)
+{
+	struct socket *socket = socket_of(id);
+	struct sock *sk = BPF_CORE_READ(socket, sk);
+	int unsent = BPF_CORE_READ(sk, sk_wmem_queued) ?: BPF_CORE_READ(sk, sk_wmem_alloc.refs.counter);
+
+	return (BPF_CORE_READ(socket, flags) >> SOCK_NOSPACE & 1) &&
+	       unsent > BPF_CORE_READ(sk, sk_sndbuf) >> 2;
 }
 
 static __always_inline void socket_read_peer(const struct socket_id *id, struct socket_peer *peer)

@@ -45,32 +45,36 @@ static const struct field waker_fields[] = {
 	{ 0 },
 };
 
-const struct field sql_fields[] = {
-	[SIDE] = { "side", "SIDE", -6, .role = FIELD_KIND },
-	[PEER] = { "peer", "PEER", -21 },
-	[COMMAND] = { "command", "COMMAND", -8, .role = FIELD_KIND },
-	[OPERATION] = { "operation" },
-	[DIGEST] = { "digest", .role = FIELD_KIND },
-	[ROWS] = { "rows", "ROWS", 7 },
-	[ERROR_CODE] = { "error_code", "ERROR", 5, .role = FIELD_OUTCOME },
-	[SQL_STATE] = { "sql_state", .role = FIELD_OUTCOME },
-	[IO_BYTES] = { "io_bytes" },
-	[DURATION] = { "duration_seconds", "DURATION", 8 },
-	[TRUNCATED] = { "truncated" },
-	[STATEMENT] = { "statement" },
-	[ERROR_MESSAGE] = { "error_message" },
-	[ABANDONED] = { "abandoned", .role = FIELD_OUTCOME },
-	[CONNECTION] = { "connection", "CONN", 7, .wide = true },
-	[USER] = { "user", "USER", -10, .wide = true, .role = FIELD_KIND },
-	[SCHEMA] = { "schema", "SCHEMA", -10, .wide = true },
-	[WAITS] = { "waits", "WAITS", -36, .wide = true, .members = wait_fields },
-	[WOKEN_BY] = { "woken_by", .members = waker_fields },
-	[TRANSACTION_AGE] = { "transaction_seconds", .optional = true },
-	[TRANSACTION_COUNT] = { "transaction_statement_count", .optional = true },
-	[TRANSACTION_STATEMENTS] = { "transaction_statements", .optional = true },
-	[SUMMARY] = { NULL, "STATEMENT", 0 }, /* with its error, or a transaction's statements */
-	{ 0 },
-};
+/* clang-format off */
+#define FIELDS(schema, heading, numbered) \
+	[SIDE] = { "side", "SIDE", -6, .role = FIELD_KIND }, \
+	[PEER] = { "peer", "PEER", -21 }, \
+	[COMMAND] = { "command", "COMMAND", -8, .role = FIELD_KIND }, \
+	[OPERATION] = { "operation" }, \
+	[DIGEST] = { "digest", .role = FIELD_KIND }, \
+	[ROWS] = { "rows", "ROWS", 7 }, \
+	[ERROR_CODE] = { "error_code", (numbered) ? "ERROR" : NULL, 5, .role = FIELD_OUTCOME }, \
+	[SQL_STATE] = { "sql_state", (numbered) ? NULL : "ERROR", 5, .role = FIELD_OUTCOME }, \
+	[IO_BYTES] = { "io_bytes" }, \
+	[DURATION] = { "duration_seconds", "DURATION", 8 }, \
+	[TRUNCATED] = { "truncated" }, \
+	[STATEMENT] = { "statement" }, \
+	[ERROR_MESSAGE] = { "error_message" }, \
+	[ABANDONED] = { "abandoned", .role = FIELD_OUTCOME }, \
+	[CONNECTION] = { "connection", "CONN", 7, .wide = true }, \
+	[USER] = { "user", "USER", -10, .wide = true, .role = FIELD_KIND }, \
+	[SCHEMA] = { schema, heading, -10, .wide = true }, \
+	[WAITS] = { "waits", "WAITS", -36, .wide = true, .members = wait_fields }, \
+	[WOKEN_BY] = { "woken_by", .members = waker_fields }, \
+	[TRANSACTION_AGE] = { "transaction_seconds", .optional = true }, \
+	[TRANSACTION_COUNT] = { "transaction_statement_count", .optional = true }, \
+	[TRANSACTION_STATEMENTS] = { "transaction_statements", .optional = true }, \
+	[SUMMARY] = { NULL, "STATEMENT", 0 }, /* with its error, or a transaction's statements */ \
+	{ 0 }
+/* clang-format on */
+
+const struct field sql_fields[] = { FIELDS("schema", "SCHEMA", true) };
+const struct field sql_database_fields[] = { FIELDS("database", "DATABASE", false) };
 
 const char *sql_digest_of(const struct sql_command *command, char text[static SQL_DIGEST_SIZE])
 {

@@ -73,6 +73,22 @@ void sql_report_beginning(struct sql_report *report, const struct sql_command *c
 		session->text = transaction_copy_text(command->shape.text, command->shape.size);
 }
 
+bool sql_report_wants_beginnings(const struct sql_report *report)
+{
+	return !report->probe->counting || sql_is_detailed(report);
+}
+
+void sql_report_shared(struct sql_report *report, const struct task_id *task, uint64_t activity)
+{
+	struct activities *activities =
+		activity ? publish(report, &(struct sql_command){ task, .works = true, .activity = activity },
+				   report->probe->counting ? SQL_DIGEST_UNKNOWN : NULL)
+			 : NULL;
+
+	if (activities)
+		activity_finish(activities, activity);
+}
+
 static void settle_waits(const struct sql_command *command)
 {
 	struct waits *waits = &command->session->waits;

@@ -8,6 +8,7 @@
 #include "base/table.h"
 #include "probes/activity/service.h"
 #include "probes/sql/session.h"
+#include "probes/sql/settings.h"
 
 #define SQL_STATE_SIZE 5
 #define SQL_DIGEST_UNKNOWN "unknown"
@@ -72,11 +73,12 @@ enum sql_metric {
 	SQL_METRIC_COUNT,
 };
 
-/* The first rows of a SQL set's table of metrics. `set` is its name, and `title` that of its servers. */
+/* The first rows of a SQL set's table of metrics. `set` is its name, and `title` that of its servers.
+ * `schema` is their word for what a connection works in, and `error` for what names an error. */
 /* clang-format off */
-#define SQL_METRICS(set, title) \
+#define SQL_METRICS(set, title, schema, error) \
 	[SQL_COMMANDS] = { "sonde_" set "_commands_total", METRIC_COUNTER, \
-		title " commands, by result: ok, the error number, or abandoned.", \
+		title " commands, by result: ok, " error ", or abandoned.", \
 		{ WHO_LABELS, LABEL("side"), LABEL("command"), LABEL("operation"), LABEL("result") } }, \
 	[SQL_COMMAND_DURATION] = { "sonde_" set "_command_duration_seconds", METRIC_HISTOGRAM, \
 		"Time from a " title " command's first byte to the last packet of its reply.", \
@@ -100,14 +102,14 @@ enum sql_metric {
 	[SQL_PREPARED_EVICTIONS] = { "sonde_" set "_prepared_evictions_total", METRIC_COUNTER, \
 		"Prepared statements that sonde forgot for want of room.", .pinned = true }, \
 	[SQL_LOGINS] = { "sonde_" set "_logins_total", METRIC_COUNTER, \
-		title " logins, by result: ok, the error number, abandoned, or unknown.", \
+		title " logins, by result: ok, " error ", abandoned, or unknown.", \
 		{ WHO_LABELS, LABEL("side"), UNBOUNDED_LABEL("result") } }, \
 	[SQL_ACCOUNT_COMMANDS] = { "sonde_" set "_account_commands_total", METRIC_COUNTER, \
-		title " commands, by user and schema.", \
-		{ WHO_LABELS, LABEL("side"), UNBOUNDED_LABEL("user"), UNBOUNDED_LABEL("schema"), LABEL("result") } }, \
+		title " commands, by user and " schema ".", \
+		{ WHO_LABELS, LABEL("side"), UNBOUNDED_LABEL("user"), UNBOUNDED_LABEL(schema), LABEL("result") } }, \
 	[SQL_ACCOUNT_SECONDS] = { "sonde_" set "_account_seconds_total", METRIC_COUNTER, \
-		"Time that " title " commands took, by user and schema.", \
-		{ WHO_LABELS, LABEL("side"), UNBOUNDED_LABEL("user"), UNBOUNDED_LABEL("schema") }, .unit_ns = NS_PER_S }, \
+		"Time that " title " commands took, by user and " schema ".", \
+		{ WHO_LABELS, LABEL("side"), UNBOUNDED_LABEL("user"), UNBOUNDED_LABEL(schema) }, .unit_ns = NS_PER_S }, \
 	[SQL_STATEMENT_ERRORS] = { "sonde_" set "_statement_errors_total", METRIC_COUNTER, \
 		title " statements that failed, by digest and error.", \
 		{ WHO_LABELS, LABEL("side"), UNBOUNDED_LABEL("digest"), UNBOUNDED_LABEL("error") } }, \
@@ -131,32 +133,14 @@ enum sql_metric {
 
 extern const struct field sql_fields[], sql_running_fields[];
 extern const struct top_view sql_views[];
+/* The same for servers that say "database" for a schema, and name an error by its SQLSTATE alone. */
+extern const struct field sql_database_fields[], sql_database_running_fields[];
+extern const struct top_view sql_database_views[];
 
 /* For the set's `explain`. */
 void sql_explain(const struct record *record, struct buffer *out);
 
-enum sql_side {
-	SQL_SIDE_SERVER,
-	SQL_SIDE_CLIENT,
-	SQL_SIDE_BOTH,
-};
-
-enum sql_waits {
-	SQL_WAITS_BASIC,
-	SQL_WAITS_DETAILED,
-};
-
-/* Part of a SQL set's settings. All but the first two can be marked `live`. */
-struct sql_settings {
-	int side;
-	int waits;
-	uint64_t statement_label_bytes;
-	uint64_t max_digests;
-	struct buckets buckets;
-	struct buckets statement_buckets;
-};
-
-/* Part of its state, and zeroed to start with. The set lists activity_service among its services. */
+/* Part of a SQL set's state, and zeroed to start with. The set lists activity_service among its services. */
 struct sql_report {
 	struct probe *probe;
 	const struct sql_settings *settings;
@@ -182,6 +166,10 @@ void sql_report_command(struct sql_report *report, const struct sql_command *com
 
 /* A server begins a command. Needed for detailed waits, and so that traced I/O can name its statement. */
 void sql_report_beginning(struct sql_report *report, const struct sql_command *command);
+bool sql_report_wants_beginnings(const struct sql_report *report);
+
+/* An activity has ended that was no one statement's, so its I/O has the digest "unknown". It may be 0. */
+void sql_report_shared(struct sql_report *report, const struct task_id *task, uint64_t activity);
 
 void sql_report_connection(struct sql_report *report, const struct sql_session *session, bool encrypted,
 			   bool decoded);

@@ -22,24 +22,28 @@ enum {
 	FIELD_COUNT,
 };
 
-const struct field sql_running_fields[] = {
-	[SIDE] = { "side" },
-	[CONNECTION] = { "connection", "CONN", 7 },
-	[USER] = { "user", "USER", -10 },
-	[SCHEMA] = { "schema", "SCHEMA", -10 },
-	[PEER] = { "peer", "PEER", -21 },
-	[STATE] = { "state", "STATE", -19 },
-	[AGE] = { "duration_seconds", "AGE", 8 },
-	[IDLE] = { "idle_seconds", "IDLE", 8, .wide = true },
-	[TRANSACTION_AGE] = { "transaction_seconds", "TXN_AGE", 8, .wide = true },
-	[COMMAND] = { "command" },
-	[OPERATION] = { "operation" },
-	[DIGEST] = { "digest" },
-	[STATEMENT] = { "statement", "STATEMENT", 0 },
-	[TRANSACTION_COUNT] = { "transaction_statement_count" },
-	[TRANSACTION_STATEMENTS] = { "transaction_statements" },
-	{ 0 },
-};
+/* clang-format off */
+#define FIELDS(schema, heading) \
+	[SIDE] = { "side" }, \
+	[CONNECTION] = { "connection", "CONN", 7 }, \
+	[USER] = { "user", "USER", -10 }, \
+	[SCHEMA] = { schema, heading, -10 }, \
+	[PEER] = { "peer", "PEER", -21 }, \
+	[STATE] = { "state", "STATE", -19 }, \
+	[AGE] = { "duration_seconds", "AGE", 8 }, \
+	[IDLE] = { "idle_seconds", "IDLE", 8, .wide = true }, \
+	[TRANSACTION_AGE] = { "transaction_seconds", "TXN_AGE", 8, .wide = true }, \
+	[COMMAND] = { "command" }, \
+	[OPERATION] = { "operation" }, \
+	[DIGEST] = { "digest" }, \
+	[STATEMENT] = { "statement", "STATEMENT", 0 }, \
+	[TRANSACTION_COUNT] = { "transaction_statement_count" }, \
+	[TRANSACTION_STATEMENTS] = { "transaction_statements" }, \
+	{ 0 }
+/* clang-format on */
+
+const struct field sql_running_fields[] = { FIELDS("schema", "SCHEMA") };
+const struct field sql_database_running_fields[] = { FIELDS("database", "DATABASE") };
 
 void sql_listing_begin(struct sql_report *report, bool for_records)
 {
@@ -76,7 +80,9 @@ static void offer(struct sql_report *report, const struct sql_session *session,
 		[USER] = text_value(session->user),
 		[SCHEMA] = text_value(session->schema),
 		[PEER] = text_value(socket_peer_format(&session->peer, peer)),
-		[STATE] = text_value(command ? "running" : "idle_in_transaction"),
+		[STATE] = text_value(command	       ? "running"
+				     : session->failed ? "failed_transaction"
+						       : "idle_in_transaction"),
 	};
 	struct record record = {
 		.time_ns = command ? command->start_ns : session->transaction.start_ns,

@@ -91,25 +91,6 @@ struct {
 	__type(value, struct shortcut_room);
 } mysql_room SEC(".maps");
 
-/* A word at a time. An assignment would load many first, and spill them to a stack that has no room. */
-static __always_inline void copy_words(void *to, const void *from, __u32 size)
-{
-#pragma unroll
-	for (__u32 i = 0; i < size / sizeof(__u64); i++)
-		((volatile __u64 *)to)[i] = ((const volatile __u64 *)from)[i];
-}
-
-/*
- * For events that are not commands, so that commands seen and commands lost add up. Lost text shows as an
- * unknown digest, and user space looks for connections whose end was lost.
- */
-static __always_inline int submit_uncounted(void *event, __u64 size)
-{
-	void *ring = sonde_current_ring();
-
-	return ring && !bpf_ringbuf_output(ring, event, size, sonde_wakeup_flag(ring, size));
-}
-
 static __always_inline struct framer *framer_at(__u32 slot)
 {
 	return (struct framer *)mysql_work_at(slot);
@@ -140,10 +121,8 @@ static __always_inline void framer_count_lost(enum framer_loss loss, __u32 comma
 	__u32 reason = loss == FRAMER_UNREADABLE   ? LOSS_UNREADABLE
 		       : loss == FRAMER_QUEUE_FULL ? LOSS_MAP_FULL
 						   : LOSS_UNMATCHED;
-	__u64 *count = bpf_map_lookup_elem(&sonde_losses, &reason);
 
-	if (count)
-		sonde_add(count, commands);
+	sonde_lose_many(reason, commands);
 }
 
 __noinline int framer_next_segment(__u32 slot)
@@ -192,7 +171,7 @@ __noinline int framer_send_text(__u32 slot, __u32 kind, __u32 serial, __u32 offs
 	work->text.serial = serial;
 	work->text.offset = offset;
 	work->text.length = size;
-	return submit_uncounted(&work->text, offsetof(struct mysql_text_event, text) + size);
+	return sonde_submit_uncounted(&work->text, offsetof(struct mysql_text_event, text) + size);
 }
 
 static __always_inline void identify_for_outcome(struct mysql_command_event *event)
@@ -238,6 +217,13 @@ static __always_inline bool activity_owner_is_served(__u64 owner, __u64 activity
 
 	return !connection || (connection->conversation.waiting && !connection->statement.id) ||
 	       !socket_is_open(&id) || socket_peer_is_done(&id);
+}
+
+/* These servers wait there only for work to do. */
+static __always_inline enum sleep_kind activity_kind_of_epoll(__u64 owner __attribute__((unused)),
+							      __u64 activity __attribute__((unused)))
+{
+	return SLEEP_OTHER;
 }
 
 __noinline int framer_send_command(__u32 slot, __u32 kind)
@@ -341,7 +327,7 @@ __noinline int framer_send_login(__u32 slot, __u32 login)
 	socket_read_peer(&work->call.socket, &work->notice.peer);
 	work->notice.login = login;
 	if (login >= LOGIN_BEGUN)
-		return submit_uncounted(&work->notice, sizeof(work->notice));
+		return sonde_submit_uncounted(&work->notice, sizeof(work->notice));
 	return sonde_submit(&work->notice, sizeof(work->notice));
 }
 
@@ -453,7 +439,7 @@ __noinline int mysql_abandon(__u64 inode, __u64 end_ns)
 		event->command.end_ns = end_ns >= event->command.start_ns ? end_ns : 0;
 		event->command.rows_unknown = event->command.abandoned = true;
 		event->event.has_text = connection->holds;
-		copy_words(event->text, connection->held, sizeof(event->text));
+		sonde_copy_words(event->text, connection->held, sizeof(event->text));
 		bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);
 	} else {
 		sonde_lose(LOSS_RING_FULL);
@@ -486,14 +472,8 @@ __noinline int connection_end(__u64 inode, __u64 end_ns)
 	struct mysql_event event;
 	bool announced;
 
-	if (!connection)
+	if (!connection || !capture_is_first_to_end(&connection->enders))
 		return 0;
-	/* If the sweep and the socket's owner both get here, only one goes on. */
-	sonde_add(&connection->enders, 1);
-	if (*(volatile __u32 *)&connection->enders != 1) {
-		sonde_add(&connection->enders, -1);
-		return 0;
-	}
 	c = &connection->conversation;
 	id.number = connection->number;
 	if (!end_ns && c->waiting)
@@ -515,7 +495,7 @@ __noinline int connection_end(__u64 inode, __u64 end_ns)
 	announced = connection->announced;
 	describe(&event, id.number, c, MYSQL_CLOSED, bpf_ktime_get_ns());
 	bpf_map_delete_elem(&mysql_connections, &inode);
-	if (announced && !submit_uncounted(&event, sizeof(event)))
+	if (announced && !sonde_submit_uncounted(&event, sizeof(event)))
 		sonde_add(&mysql_closes_lost, 1);
 	return 0;
 }

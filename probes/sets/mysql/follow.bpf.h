@@ -88,7 +88,7 @@ __noinline int mysql_take_stock(__u32 slot)
 		return 0;
 	c = &connection->conversation;
 	if (work->framer.has_names)
-		copy_words(connection->held, work->framer.names, sizeof(connection->held));
+		sonde_copy_words(connection->held, work->framer.names, sizeof(connection->held));
 	if (work->finished)
 		note_session_change(connection, work->call.socket.inode, &work->framer.result);
 	/* The server's word spares a connection that is older than sonde the wait for a first reply. */
@@ -125,7 +125,7 @@ __noinline int mysql_follow(__u32 slot)
 	send_held_text(connection, &work->room);
 
 	/* Global functions cannot take a pointer on Linux 5.10, so the framer works on a copy. */
-	copy_words(&f->conversation, &connection->conversation, sizeof(f->conversation));
+	sonde_copy_words(&f->conversation, &connection->conversation, sizeof(f->conversation));
 	f->inbound = work->call.transfer.inbound;
 	f->left = 0;
 	f->last_segment = false;
@@ -145,7 +145,7 @@ __noinline int mysql_follow(__u32 slot)
 	if (!f->gap)
 		connection->epoch = mysql_epoch;
 	connection->announced |= work->announced;
-	copy_words(&connection->conversation, &f->conversation, sizeof(f->conversation));
+	sonde_copy_words(&connection->conversation, &f->conversation, sizeof(f->conversation));
 	mysql_take_stock(slot);
 
 	if (work->goes_inside && mysql_go_inside(slot))

@@ -140,7 +140,7 @@ static __always_inline void take_plain_bytes(struct capture_call *call)
 	work = claim_work(&slot);
 	if (!work)
 		return;
-	copy_words(&work->call, call, sizeof(*call));
+	sonde_copy_words(&work->call, call, sizeof(*call));
 	work->framer.entered_ns = entered_ns;
 	take_work(work, slot, call);
 	mysql_work_release(slot);
@@ -176,7 +176,7 @@ static __always_inline void mysql_take_decrypted(struct capture_call *call)
 	work = claim_work(&slot);
 	if (!work)
 		return;
-	copy_words(&work->call, call, sizeof(*call));
+	sonde_copy_words(&work->call, call, sizeof(*call));
 	work->framer.entered_ns = call->entered_ns;
 	if (!mysql_shortcut(slot))
 		take_work(work, slot, call);
@@ -195,7 +195,7 @@ static __always_inline struct connection *begin_inside(struct capture_call *call
 	work = place ? claim_work(&slot) : NULL;
 	if (!work)
 		return NULL;
-	copy_words(&work->call, call, sizeof(*call));
+	sonde_copy_words(&work->call, call, sizeof(*call));
 	if (mysql_begin(slot, true))
 		connection = connection_find(&call->socket);
 	mysql_work_release(slot);

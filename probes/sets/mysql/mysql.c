@@ -15,16 +15,6 @@
 /* Threads of servers whose sleeps are followed, besides one for each connection. */
 #define HELPER_THREADS 2048
 
-struct mysql_settings {
-	struct sql_settings sql;
-	uint64_t max_statement_bytes;
-	uint64_t max_connections;
-	uint64_t max_prepared_statements;
-	bool decode_tls;
-	struct string_list tls_libraries;
-	bool raw;
-};
-
 struct mysql_state {
 	struct mysql_bpf *bpf;
 	struct decoder *decoder;
@@ -37,65 +27,8 @@ struct mysql_state {
 	uint64_t skipped;
 };
 
-static bool check_library(const char *path, struct buffer *why)
-{
-	if (path[0] != '/')
-		buffer_puts(
-			why,
-			"a library is named by its full path, such as /usr/lib/x86_64-linux-gnu/libssl.so.3");
-	return path[0] == '/';
-}
-
-#define AT(member) offsetof(struct mysql_settings, member)
-
-static const struct setting settings_table[] = {
-	{ "side", SETTING_CHOICE, AT(sql.side), "server",
-	  "Which end of connections to watch: server, client or both.",
-	  .choices = (const char *const[]){ "server", "client", "both", NULL } },
-	{ "waits", SETTING_CHOICE, AT(sql.waits), "basic",
-	  "How a statement's time is split: basic, or detailed, which names disk, lock and client waits and hooks the scheduler.",
-	  .choices = (const char *const[]){ "basic", "detailed", NULL } },
-	{ "max_statement_bytes", SETTING_SIZE, AT(max_statement_bytes), "16K",
-	  "How much of a statement is read; the rest is cut off.", .min = 16, .max = SQL_TEXT_MAX },
-	{ "statement_label_bytes", SETTING_SIZE, AT(sql.statement_label_bytes), "256",
-	  "How much of a normalised statement /metrics shows; 0 keeps statement text out.",
-	  .max = SQL_TEXT_MAX, .live = true },
-	{ "max_digests", SETTING_NUMBER, AT(sql.max_digests), "500",
-	  "Statements with series of their own; lighter ones are counted as __overflow__.", .max = 100000,
-	  .live = true },
-	{ "decode_tls", SETTING_BOOL, AT(decode_tls), "yes",
-	  "Read TLS and compressed connections, with uprobes. They cost the watched program more than plain text does.",
-	  .live = true },
-	{ "tls_libraries", SETTING_LIST, AT(tls_libraries), "",
-	  "Paths of libssl to probe in every process, so that a client's TLS is decoded from its first command.",
-	  .check = check_library, .live = true },
-	{ "max_connections", SETTING_NUMBER, AT(max_connections), "5000",
-	  "MySQL connections followed at once.", .min = 1, .max = 1000000 },
-	{ "max_prepared_statements", SETTING_NUMBER, AT(max_prepared_statements), "16384",
-	  "Prepared statements whose text is kept, over all connections.", .max = 4000000 },
-	{ "buckets", SETTING_BUCKETS, AT(sql.buckets),
-	  "100us, 250us, 500us, 1ms, 2.5ms, 5ms, 10ms, 25ms, 50ms, 100ms, 250ms, 500ms, 1s, 2.5s, 5s, 10s, 30s, 1m, 2m, 5m, 10m",
-	  "Classic buckets of the durations of commands and of transactions.", .live = true },
-	{ "statement_buckets", SETTING_BUCKETS, AT(sql.statement_buckets), "none",
-	  "Classic buckets of sonde_mysql_statement_duration_seconds; each adds a series for every digest.",
-	  .live = true },
-	{ 0 },
-};
-
-static const struct setting trace_options[] = {
-	{ "raw", SETTING_BOOL, AT(raw), "no",
-	  "Show statements with their literals, and the text of errors. Passwords stay hidden." },
-	{ 0 },
-};
-
-static const struct capability_need capabilities[] = {
-	{ CAP_SYS_ADMIN, "to attach the uprobes that decode TLS", .optional = true },
-	{ CAP_SYS_PTRACE, "to find the programs and libraries of other users' processes", .optional = true },
-	{ CAP_LEASE, "to take probes off a library before it is overwritten", .optional = true },
-	{ 0 },
-};
-
-static const struct metric_spec metrics[] = { SQL_METRICS("mysql", "MySQL"), { 0 } };
+static const struct metric_spec metrics[] = { SQL_METRICS("mysql", "MySQL", "schema", "the error number"),
+					      { 0 } };
 
 static struct sql_report *report_of(void *probe)
 {
@@ -142,17 +75,17 @@ static void on_wake(void *probe, struct mysql_connection *connection, const stru
 
 static void on_server(struct probe *probe, pid_t pid, const char *name)
 {
-	const struct mysql_settings *settings = probe->settings;
+	const struct sql_settings *settings = probe->settings;
 	struct mysql_state *state = probe->state;
 
-	if (settings->sql.side != SQL_SIDE_CLIENT)
+	if (settings->side != SQL_SIDE_CLIENT)
 		mysql_servers_watch(state->servers, pid, name, false);
 }
 
 static void on_process(void *user, const struct task_id *task, enum mysql_side side, bool needs_probes)
 {
 	const struct probe *probe = user;
-	const struct mysql_settings *settings = probe->settings;
+	const struct sql_settings *settings = probe->settings;
 	struct mysql_state *state = probe->state;
 	pid_t pid = (pid_t)task->pid;
 
@@ -172,23 +105,15 @@ static void on_tls_failure(struct probe *probe, pid_t pid)
 	decoder_give_up_tls(state->decoder, pid);
 }
 
-static size_t max_shown(const struct probe *probe)
-{
-	const struct mysql_settings *settings = probe->settings;
-
-	return probe->recording ? SQL_SHAPE_SIZE
-				: MAX(settings->sql.statement_label_bytes, (uint64_t)KEPT_TEXT_BYTES_MAX);
-}
-
 static int make_helpers(struct probe *probe)
 {
-	const struct mysql_settings *settings = probe->settings;
+	const struct sql_settings *settings = probe->settings;
 	struct mysql_state *state = probe->state;
 	struct tls_programs programs = capture_tls_programs(probe);
 	struct decoder_options options = {
 		.max_connections = settings->max_connections,
 		.max_prepared = settings->max_prepared_statements,
-		.max_shown = max_shown(probe),
+		.max_shown = sql_max_shown(probe),
 		.raw = settings->raw,
 		.user = probe,
 		.on_command = on_command,
@@ -209,10 +134,10 @@ static int make_helpers(struct probe *probe)
 
 static int mysql_load(struct probe *probe)
 {
-	const struct mysql_settings *settings = probe->settings;
-	bool servers = settings->sql.side != SQL_SIDE_CLIENT, clients = settings->sql.side != SQL_SIDE_SERVER;
+	const struct sql_settings *settings = probe->settings;
+	bool servers = settings->side != SQL_SIDE_CLIENT, clients = settings->side != SQL_SIDE_SERVER;
 	struct mysql_state *state = probe->state;
-	bool detailed = servers && settings->sql.waits == SQL_WAITS_DETAILED;
+	bool detailed = servers && settings->waits == SQL_WAITS_DETAILED;
 	struct mysql_bpf *bpf;
 	int r;
 
@@ -252,43 +177,34 @@ static void mysql_unload(struct probe *probe)
 	mysql_bpf__destroy(state->bpf);
 }
 
-static int watch_libraries(struct probe *probe)
-{
-	const struct mysql_settings *settings = probe->settings;
-	struct mysql_state *state = probe->state;
-
-	return tls_watch_libraries(state->tls, settings->decode_tls ? &settings->tls_libraries
-								    : &(struct string_list){ 0 });
-}
-
 static int mysql_start(struct probe *probe)
 {
-	const struct mysql_settings *settings = probe->settings;
+	const struct sql_settings *settings = probe->settings;
 	struct mysql_state *state = probe->state;
 	const struct capture_protocol protocol = {
 		.programs = CAPTURE_PROGRAMS(state->bpf, mysql),
-		.wants_write_starts = settings->sql.side != SQL_SIDE_SERVER,
+		.wants_write_starts = settings->side != SQL_SIDE_SERVER,
 		.server_names = { MYSQL_SERVER_NAMES },
 		.on_server = on_server,
 	};
-	int r = sql_report_start(&state->report, probe, &settings->sql);
+	int r = sql_report_start(&state->report, probe, settings);
 
-	r = r ?: watch_libraries(probe);
+	r = r ?: tls_watch_libraries(state->tls, sql_tls_libraries(settings));
 	return r ?: capture_register(probe, &protocol);
 }
 
 static bool mysql_configure(struct probe *probe, const void *old)
 {
-	const struct mysql_settings *settings = probe->settings, *before = old;
+	const struct sql_settings *settings = probe->settings, *before = old;
 	struct mysql_state *state = probe->state;
 
-	if (sql_report_configure(&state->report, &settings->sql) < 0)
+	if (sql_report_configure(&state->report, settings) < 0)
 		return false;
-	decoder_set_max_shown(state->decoder, max_shown(probe));
+	decoder_set_max_shown(state->decoder, sql_max_shown(probe));
 	mysql_servers_allow_probes(state->servers, settings->decode_tls);
 	if (!settings->decode_tls)
 		tls_forget_processes(state->tls);
-	if (watch_libraries(probe) < 0 ||
+	if (tls_watch_libraries(state->tls, sql_tls_libraries(settings)) < 0 ||
 	    (settings->decode_tls && !before->decode_tls && capture_look_for_servers(probe) < 0))
 		probe_log(probe, LOG_WARNING, "out of memory, so some TLS is not decoded; reload again");
 	return true;
@@ -365,16 +281,16 @@ static void mysql_on_writer(struct probe *probe)
 const struct probe_set mysql_set = {
 	.name = "mysql",
 	.summary = "which MySQL and MariaDB statements are slow or failing",
-	.settings = settings_table,
-	.trace_options = trace_options,
-	.settings_size = sizeof(struct mysql_settings),
+	.settings = sql_settings_table,
+	.trace_options = sql_trace_options,
+	.settings_size = sizeof(struct sql_settings),
 	.state_size = sizeof(struct mysql_state),
 	.ring_size = "4M",
 	.metrics = metrics,
 	.views = sql_views,
 	.fields = sql_fields,
 	.running_fields = sql_running_fields,
-	.capabilities = capabilities,
+	.capabilities = sql_capabilities,
 	.timed = true,
 	.caseless = true,
 	.services = (const struct probe_service *const[]){ &capture_service, &activity_service, NULL },

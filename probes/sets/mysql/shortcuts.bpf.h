@@ -19,7 +19,7 @@ static __always_inline void send_text(const struct connection *connection, __u8 
 	event->serial = c->serial;
 	event->offset = offset;
 	event->length = length;
-	submit_uncounted(event, offsetof(struct mysql_text_event, text) + length);
+	sonde_submit_uncounted(event, offsetof(struct mysql_text_event, text) + length);
 }
 
 /* There is only this piece, so the command's start orders it as well as the clock would. */
@@ -40,7 +40,7 @@ static __always_inline void copy_held(void *to, const void *from, __u64 length)
 #pragma unroll
 	for (__u64 at = 0; at < MYSQL_HELD_MAX; at += HELD_STRIDE) {
 		if (at < length)
-			copy_words(to + at, from + at, HELD_STRIDE);
+			sonde_copy_words(to + at, from + at, HELD_STRIDE);
 	}
 }
 
