@@ -26,9 +26,36 @@ ROUTE_TIME = "sonde_nginx_route_duration_seconds"
 IO_BYTES = "sonde_block_io_bytes_total"
 IO_OPERATIONS = "sonde_block_io_operations_total"
 IO_TIME = "sonde_block_io_duration_seconds"
-COMMANDS = "sonde_mysql_commands_total"
-COMMAND_TIME = "sonde_mysql_command_duration_seconds"
-STATEMENT_TIME = "sonde_mysql_statement_duration_seconds"
+
+
+@dataclass
+class Sql:
+    """A SQL set, and its servers' terms."""
+
+    name: str
+    schema: str
+    error: str
+    common_errors: str
+    login_errors: str
+
+    def metric(self, family: str) -> str:
+        return f"sonde_{self.name}_{family}"
+
+
+MYSQL = Sql(
+    "mysql",
+    "schema",
+    "number",
+    "1062 is a duplicate key, 1146 a missing table, 1213 a deadlock.",
+    "1045 is a wrong password, 1040 too many connections.",
+)
+POSTGRES = Sql(
+    "postgres",
+    "database",
+    "SQLSTATE",
+    "23505 is a duplicate key, 42P01 a missing table, 40P01 a deadlock.",
+    "28P01 is a wrong password, 53300 too many connections.",
+)
 
 
 # Queries
@@ -67,16 +94,17 @@ def quantile(q: float, metric: str, *matchers: str, by: str = "") -> str:
     return f"histogram_quantile({q}, {native}) or histogram_quantile({q}, {classic})"
 
 
-def statement_total(part: str) -> str:
+def statement_total(sql: Sql, part: str) -> str:
     """The "sum" or "count" of each digest's durations, from either kind of histogram."""
-    classic = increase(f"{STATEMENT_TIME}_{part}", SIDE, by="digest")
-    return f"({classic} or histogram_{part}({increase(STATEMENT_TIME, SIDE, by='digest')}))"
+    durations = sql.metric("statement_duration_seconds")
+    classic = increase(f"{durations}_{part}", SIDE, by="digest")
+    return f"({classic} or histogram_{part}({increase(durations, SIDE, by='digest')}))"
 
 
-def with_text(expression: str) -> str:
+def with_text(sql: Sql, expression: str) -> str:
     """The ten largest digests, with their statements where sonde exports the text."""
     # Hosts may cut one statement at different lengths, and the join needs a single row.
-    info = f"last_over_time({series('sonde_mysql_statement_info')}[$__range])"
+    info = f"last_over_time({series(sql.metric('statement_info'))}[$__range])"
     text = f"topk by (digest) (1, max by (digest, statement) ({info}))"
     largest = top(f"{expression} > 0")
     return f"{largest} * on (digest) group_left (statement) {text} or on (digest) {largest}"
@@ -172,7 +200,7 @@ def overview_row() -> list[Panel]:
         stat("nginx 5xx", "Share of requests.", "percentunit", share(REQUESTS, 'status=~"5.."'), 0.05),
         stat("nginx p99", "Over all servers.", "s", quantile(0.99, REQUEST_TIME)),
         stat("Disk traffic", "On physical devices.", "Bps", rate(IO_BYTES, PHYSICAL)),
-        stat("MySQL commands", "On the chosen side.", "ops", rate(COMMANDS, SIDE)),
+        stat("MySQL commands", "On the chosen side.", "ops", rate(MYSQL.metric("commands_total"), SIDE)),
     ]
 
 
@@ -305,6 +333,11 @@ def upstreams_row() -> list[Panel]:
     ]
 
 
+def statement_io(sql: Sql, title: str) -> Panel:
+    query = with_text(sql, increase(sql.metric("statement_io_bytes_total"), by="digest"))
+    return table(title, "I/O by a server thread while it ran the statement.", "bytes", "Bytes", query)
+
+
 def io_row() -> list[Panel]:
     device = "instance, device"
     legend = "{{instance}} {{device}}"
@@ -343,30 +376,25 @@ def io_row() -> list[Panel]:
             "Bytes",
             top(increase(IO_BYTES, PHYSICAL, by=f"comm, {WHO}, op")),
         ),
-        table(
-            "Statements by disk bytes",
-            "I/O by a server thread while it ran the statement.",
-            "bytes",
-            "Bytes",
-            with_text(increase("sonde_mysql_statement_io_bytes_total", by="digest")),
-        ),
+        statement_io(MYSQL, "Statements by disk bytes"),
     ]
 
 
-def mysql_row() -> list[Panel]:
-    seconds, calls = statement_total("sum"), statement_total("count")
+def sql_row(sql: Sql) -> list[Panel]:
+    commands, command_time = sql.metric("commands_total"), sql.metric("command_duration_seconds")
+    seconds, calls = statement_total(sql, "sum"), statement_total(sql, "count")
     return [
         graph(
             "Commands",
             "By command and operation.",
             "ops",
-            {"{{command}} {{operation}}": rate(COMMANDS, SIDE, by="command, operation")},
+            {"{{command}} {{operation}}": rate(commands, SIDE, by="command, operation")},
         ),
         graph(
-            "Errors by number",
-            "1062 is a duplicate key, 1146 a missing table, 1213 a deadlock.",
+            f"Errors by {sql.error}",
+            sql.common_errors,
             "ops",
-            {"{{result}}": rate(COMMANDS, SIDE, 'result!="ok"', by="result")},
+            {"{{result}}": rate(commands, SIDE, 'result!="ok"', by="result")},
         ),
         graph(
             "New connections",
@@ -374,74 +402,78 @@ def mysql_row() -> list[Panel]:
             "ops",
             {
                 "{{transport}} decoded={{decoded}}": rate(
-                    "sonde_mysql_connections_total", SIDE, by="transport, decoded"
+                    sql.metric("connections_total"), SIDE, by="transport, decoded"
                 )
             },
         ),
         quantiles(
-            "Command latency", "From the first byte to the end of the last result.", COMMAND_TIME, SIDE
+            "Command latency", "From the first byte to the end of the last result.", command_time, SIDE
         ),
-        heat_map("Command latency heat map", COMMAND_TIME, SIDE),
+        heat_map("Command latency heat map", command_time, SIDE),
         graph(
             "p99 by operation",
             "The ten slowest.",
             "s",
-            {"{{operation}}": top(quantile(0.99, COMMAND_TIME, SIDE, by="operation"))},
+            {"{{operation}}": top(quantile(0.99, command_time, SIDE, by="operation"))},
         ),
         table(
             "Statements by total time",
             "Where the server's time went in the time range.",
             "s",
             "Total",
-            with_text(seconds),
+            with_text(sql, seconds),
         ),
         table(
             "Statements by mean time",
             "The slowest in the time range.",
             "s",
             "Mean",
-            with_text(f"{seconds} / {calls}"),
+            with_text(sql, f"{seconds} / {calls}"),
         ),
         table(
             "Statements by errors",
             "Those that failed most in the time range.",
             "short",
             "Errors",
-            with_text(increase("sonde_mysql_statement_errors_total", SIDE, by="digest")),
+            with_text(sql, increase(sql.metric("statement_errors_total"), SIDE, by="digest")),
         ),
         table(
             "Statements by rows",
             "Rows returned or affected in the time range.",
             "short",
             "Rows",
-            with_text(increase("sonde_mysql_statement_rows_total", SIDE, by="digest")),
+            with_text(sql, increase(sql.metric("statement_rows_total"), SIDE, by="digest")),
         ),
     ]
 
 
-def sessions_row() -> list[Panel]:
+def sessions_row(sql: Sql) -> list[Panel]:
     def gauges(statements: str, transactions: str, how: str) -> dict[str, str]:
         names = {"statements": statements, "transactions": transactions}
-        return {legend: f"{how}({series('sonde_mysql_' + name)})" for legend, name in names.items()}
+        return {legend: f"{how}({series(sql.metric(name))})" for legend, name in names.items()}
 
     return [
         graph(
-            "Load by user and schema",
+            f"Load by user and {sql.schema}",
             "Seconds of commands in each second: the mean number in progress.",
             "short",
-            {"{{user}} {{schema}}": top(rate("sonde_mysql_account_seconds_total", SIDE, by="user, schema"))},
+            {
+                "{{user}} {{" + sql.schema + "}}": top(
+                    rate(sql.metric("account_seconds_total"), SIDE, by=f"user, {sql.schema}")
+                )
+            },
         ),
         graph(
             "Time by state",
             "queue is waiting for a CPU. waits = detailed takes disk, lock and client out of sleep.",
             "short",
-            {"{{state}}": rate("sonde_mysql_statement_time_seconds_total", by="state")},
+            {"{{state}}": rate(sql.metric("statement_time_seconds_total"), by="state")},
         ),
         graph(
             "Logins",
-            "1045 is a wrong password, 1040 too many connections.",
+            sql.login_errors,
             "ops",
-            {"{{result}}": rate("sonde_mysql_logins_total", SIDE, by="result")},
+            {"{{result}}": rate(sql.metric("logins_total"), SIDE, by="result")},
         ),
         graph(
             "In progress",
@@ -458,7 +490,7 @@ def sessions_row() -> list[Panel]:
         quantiles(
             "Transaction duration",
             "From the first statement to the end.",
-            "sonde_mysql_transaction_duration_seconds",
+            sql.metric("transaction_duration_seconds"),
         ),
     ]
 
@@ -596,7 +628,7 @@ def variables() -> list[Json]:
         },
         {
             "name": "side",
-            "label": "MySQL side",
+            "label": "SQL side",
             "type": "custom",
             "query": "server,client",
             "current": {"text": "server", "value": "server"},
@@ -611,8 +643,10 @@ def dashboard() -> Json:
         "nginx": nginx_row(),
         "nginx upstreams and cache": upstreams_row(),
         "Block I/O": io_row(),
-        "MySQL": mysql_row(),
-        "MySQL sessions": sessions_row(),
+        "MySQL": sql_row(MYSQL),
+        "MySQL sessions": sessions_row(MYSQL),
+        "PostgreSQL": [*sql_row(POSTGRES), statement_io(POSTGRES, "Statements by I/O")],
+        "PostgreSQL sessions": sessions_row(POSTGRES),
         "Containers": containers_row(),
         "Kept records": kept_row(),
         "sonde's health": health_row(),

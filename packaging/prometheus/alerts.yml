@@ -62,6 +62,16 @@ groups:
             or increase(sonde_mysql_commands_total[5m])
           )
 
+      - record: side_result:sonde_postgres_commands:increase5m
+        expr: |
+          sum by (job, instance, side, result) (
+            (
+              (sonde_postgres_commands_total unless sonde_postgres_commands_total offset 5m)
+              and on (job, instance) instance:sonde_births_known
+            )
+            or increase(sonde_postgres_commands_total[5m])
+          )
+
       - record: side_result:sonde_mysql_logins:increase5m
         expr: |
           sum by (job, instance, side, result) (
@@ -70,6 +80,16 @@ groups:
               and on (job, instance) instance:sonde_births_known
             )
             or increase(sonde_mysql_logins_total[5m])
+          )
+
+      - record: side_result:sonde_postgres_logins:increase5m
+        expr: |
+          sum by (job, instance, side, result) (
+            (
+              (sonde_postgres_logins_total unless sonde_postgres_logins_total offset 5m)
+              and on (job, instance) instance:sonde_births_known
+            )
+            or increase(sonde_postgres_logins_total[5m])
           )
 
       - record: comm_result:sonde_file_opens_exhausted:increase5m
@@ -252,6 +272,61 @@ groups:
 
       - alert: MysqlConnectionsNotDecoded
         expr: sum by (job, instance, side, transport) (rate(sonde_mysql_connections_total{decoded="no"}[15m])) > 0
+        for: 30m
+        labels:
+          severity: info
+        annotations:
+          summary: "sonde cannot decode some {{ $labels.transport }} connections on {{ $labels.instance }}, so their commands are not counted."
+
+      - alert: PostgresErrors
+        expr: |
+          sum without (result) (side_result:sonde_postgres_commands:increase5m{result!="ok"})
+            / (sum without (result) (side_result:sonde_postgres_commands:increase5m) >= 20)
+            > 0.05
+        for: 2m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of PostgreSQL commands fail on {{ $labels.instance }} ({{ $labels.side }} side)."
+
+      - alert: PostgresSlowStatements
+        expr: |
+          (
+            histogram_quantile(0.99, sum by (job, instance, side) (rate(sonde_postgres_command_duration_seconds{command=~"query|execute"}[5m])))
+            or
+            histogram_quantile(0.99, sum by (job, instance, side, le) (rate(sonde_postgres_command_duration_seconds_bucket{command=~"query|execute"}[5m])))
+          ) > 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "The p99 of PostgreSQL statements on {{ $labels.instance }} ({{ $labels.side }} side) is over 1 s."
+
+      - alert: PostgresLongStatement
+        expr: max by (job, instance) (sonde_postgres_oldest_statement_seconds) > 60
+        labels:
+          severity: warning
+        annotations:
+          summary: "A statement on {{ $labels.instance }} has been running for {{ $value | humanizeDuration }}."
+
+      - alert: PostgresLongTransaction
+        expr: max by (job, instance) (sonde_postgres_oldest_transaction_seconds) > 300
+        labels:
+          severity: warning
+        annotations:
+          summary: "A transaction on {{ $labels.instance }} has been open for {{ $value | humanizeDuration }}."
+
+      - alert: PostgresLoginsRefused
+        expr: |
+          side_result:sonde_postgres_logins:increase5m{result=~"[0-9A-Z]{5}"} >= 10
+          or side_result:sonde_postgres_logins:increase5m{result="53300"} > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "PostgreSQL logins on {{ $labels.instance }} are refused with error {{ $labels.result }}."
+
+      - alert: PostgresConnectionsNotDecoded
+        expr: sum by (job, instance, side, transport) (rate(sonde_postgres_connections_total{decoded="no"}[15m])) > 0
         for: 30m
         labels:
           severity: info

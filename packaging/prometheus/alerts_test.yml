@@ -239,3 +239,66 @@ tests:
           - exp_labels: {severity: info, instance: a, family: sonde_file_opens_total}
             exp_annotations:
               summary: sonde_file_opens_total on a is at its series cap; totals stay right, but new origins read __overflow__.
+
+  - name: for PostgreSQL, PostgreSQL errors and undecoded connections
+    interval: 1m
+    input_series:
+      - {series: 'sonde_postgres_commands_total{instance="a",side="server",result="ok"}', values: 0+90x40}
+      - {series: 'sonde_postgres_commands_total{instance="a",side="server",result="40P01"}', values: 0+10x40}
+      - {series: 'sonde_postgres_commands_total{instance="b",side="server",result="ok"}', values: 0+990x40}
+      - {series: 'sonde_postgres_commands_total{instance="b",side="server",result="23505"}', values: 0+10x40}
+      - {series: 'sonde_postgres_connections_total{instance="a",side="server",transport="tcp",decoded="no"}', values: 0+1x40}
+      - {series: 'sonde_postgres_connections_total{instance="b",side="server",transport="tcp",decoded="yes"}', values: 0+1x40}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: PostgresErrors
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, side: server}
+            exp_annotations: {summary: 10% of PostgreSQL commands fail on a (server side).}
+      - eval_time: 35m
+        alertname: PostgresConnectionsNotDecoded
+        exp_alerts:
+          - exp_labels: {severity: info, instance: a, side: server, transport: tcp}
+            exp_annotations:
+              summary: sonde cannot decode some tcp connections on a, so their commands are not counted.
+
+  - name: for PostgreSQL, long and slow statements, long transactions, and refused logins
+    interval: 1m
+    input_series:
+      - {series: 'sonde_build_info{instance="a"}', values: 1x20}
+      - {series: 'sonde_postgres_oldest_statement_seconds{instance="a"}', values: 0x12 30 90 150}
+      - {series: 'sonde_postgres_oldest_statement_seconds{instance="b"}', values: 30x20}
+      - {series: 'sonde_postgres_oldest_transaction_seconds{instance="a"}', values: 0+60x20}
+      - {series: 'sonde_postgres_oldest_transaction_seconds{instance="b"}', values: 200x20}
+      - {series: 'sonde_postgres_logins_total{instance="a",side="server",result="ok"}', values: 0+100x20}
+      - {series: 'sonde_postgres_logins_total{instance="a",side="server",result="28P01"}', values: 0+5x20}
+      - {series: 'sonde_postgres_logins_total{instance="a",side="server",result="3D000"}', values: 0+1x20}
+      - {series: 'sonde_postgres_logins_total{instance="a",side="server",result="53300"}', values: _x13 1x7}
+      - {series: 'sonde_postgres_command_duration_seconds_bucket{instance="a",side="server",command="query",le="1.0"}', values: 0+90x20}
+      - {series: 'sonde_postgres_command_duration_seconds_bucket{instance="a",side="server",command="query",le="2.5"}', values: 0+100x20}
+      - {series: 'sonde_postgres_command_duration_seconds_bucket{instance="a",side="server",command="query",le="+Inf"}', values: 0+100x20}
+      - {series: 'sonde_postgres_command_duration_seconds_bucket{instance="b",side="server",command="query",le="1.0"}', values: 0+100x20}
+      - {series: 'sonde_postgres_command_duration_seconds_bucket{instance="b",side="server",command="query",le="+Inf"}', values: 0+100x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: PostgresSlowStatements
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, side: server}
+            exp_annotations: {summary: The p99 of PostgreSQL statements on a (server side) is over 1 s.}
+      - eval_time: 15m
+        alertname: PostgresLongStatement
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: A statement on a has been running for 2m 30s.}
+      - eval_time: 15m
+        alertname: PostgresLongTransaction
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a}
+            exp_annotations: {summary: A transaction on a has been open for 15m 0s.}
+      - eval_time: 15m
+        alertname: PostgresLoginsRefused
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, side: server, result: "53300"}
+            exp_annotations: {summary: PostgreSQL logins on a are refused with error 53300.}
+          - exp_labels: {severity: warning, instance: a, side: server, result: "28P01"}
+            exp_annotations: {summary: PostgreSQL logins on a are refused with error 28P01.}

@@ -141,7 +141,7 @@ static void parse_unit(const char *part, struct cgroup_name_text *name)
 		for (char *dash; (dash = strrchr(unit, '-')) && dash > unit && is_generated(dash + 1);)
 			*dash = '\0';
 	} else if (at && isdigit((unsigned char)at[1])) {
-		/* sshd@7-10.0.0.1:22-... is one connection; postgresql@15-main is a service. */
+		/* sshd@7-10.0.0.1:22-... is one connection; redis-server@6-cache is a service. */
 		const char *rest = at + 1 + strspn(at + 1, "0123456789");
 
 		if (rest[0] == '-' && (isdigit((unsigned char)rest[1]) || strchr(rest, ':')))

@@ -32,6 +32,7 @@ EXPECTED_ROWS = {
     "Requests by container": ["web"],
     "Disk traffic by container": ["uploads"],
     "Container names": ["web [0-9a-f]{12} nginx:demo"],
+    "Errors by SQLSTATE": ["23505", "42P01"],
     "Errors by number": ["1062", "1146"],
 }
 
