@@ -142,7 +142,9 @@ def test_the_shipped_file_shows_every_default(check):
     defaults = check("").stdout
     shipped = (ROOT / "config/sonde.ini").read_text()
     uncommented = re.sub(r"(?m)^;(?=\w+ =)", "", shipped)
-    assert check(shipped).stdout == check(uncommented).stdout == defaults
+    # The one difference: a set that is newer than a user's file stays off, and the shipped file turns it on.
+    assert "[postgres]\nenabled = no\n" in defaults
+    assert check(shipped).stdout == check(uncommented).stdout == check("[postgres]\nenabled = yes").stdout
     assert keys_of(uncommented) == keys_of(defaults)
 
 
