@@ -5,10 +5,12 @@
 #include "base/cleanup.h"
 #include "base/text.h"
 #include "daemon/arguments.h"
+#include "daemon/client.h"
 #include "daemon/commands.h"
 #include "daemon/loop.h"
 
 struct doctor {
+	const char *socket;
 	sd_event *loop;
 	struct metrics *metrics;
 	struct probes *probes;
@@ -46,6 +48,17 @@ static void on_log(void *user, const struct probe_set *set, int priority, const 
 	pthread_mutex_unlock(&doctor->lock);
 }
 
+/* From the daemon, if one is running. */
+static void put_findings(const struct doctor *doctor, const struct probe_set *set, struct buffer *out)
+{
+	_cleanup_buffer_ struct buffer reply = { 0 };
+
+	if (!set->put_findings || client_ask(doctor->socket, &reply, "findings %s", set->name) < 0)
+		return;
+	for (char *rest = reply.data, *line; reply.size && (line = strsep(&rest, "\n")) && *line;)
+		buffer_printf(out, "  %-9s %s\n", "daemon", line);
+}
+
 /* Returns whether all is well with the set. Having found nothing to watch is no fault. */
 static bool report_set(struct doctor *doctor, size_t set, struct buffer *out)
 {
@@ -65,6 +78,7 @@ static bool report_set(struct doctor *doctor, size_t set, struct buffer *out)
 	pthread_mutex_lock(&doctor->lock);
 	buffer_puts(out, buffer_string(&doctor->warnings[set]));
 	pthread_mutex_unlock(&doctor->lock);
+	put_findings(doctor, probe_sets[set], out);
 	return status.state != SET_FAILED;
 }
 
@@ -99,6 +113,7 @@ int command_doctor(int argc, char **argv)
 
 	if (status != CARRY_ON)
 		return status;
+	doctor.socket = settings.socket;
 	doctor.metrics = metrics_new();
 	if (!doctor.metrics || loop_new(&doctor.loop) < 0)
 		return EXIT_FAILURE;

@@ -31,6 +31,13 @@ static int answer_for_set(struct server *server, char *arguments, struct buffer 
 	return probes_ask(server->probes, name, arguments, reply);
 }
 
+/* "findings SET" */
+static int answer_findings(struct server *server, char *arguments, struct buffer *reply)
+{
+	probes_put_findings(server->probes, arguments, reply);
+	return 0;
+}
+
 /* "events AFTER_ID SINCE UNTIL LATEST", as in a struct kept_query. */
 static int answer_events(struct server *server, char *arguments, struct buffer *reply)
 {
@@ -60,9 +67,9 @@ static const struct {
 	const char *name;
 	request_answer *answer;
 } requests[] = {
-	{ "version", answer_version }, { "set", answer_for_set },     { "events", answer_events },
-	{ "event", answer_event },     { "running", answer_running }, { "sets", answer_sets },
-	{ "series", answer_series },
+	{ "version", answer_version }, { "set", answer_for_set },	{ "events", answer_events },
+	{ "event", answer_event },     { "running", answer_running },	{ "sets", answer_sets },
+	{ "series", answer_series },   { "findings", answer_findings },
 };
 
 int requests_answer(void *user, char *request, struct buffer *reply)

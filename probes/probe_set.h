@@ -133,6 +133,8 @@ struct probe_set {
 	void (*draw)(struct probe *probe, struct buffer *out);
 	/* Answers "set NAME QUESTION" on the local socket. After a negative errno, `reply` is the cause. */
 	int (*answer)(struct probe *probe, char *question, struct buffer *reply);
+	/* For `sonde doctor`, which cannot wait for traffic: lines of escaped text on what this has shown. */
+	void (*put_findings)(struct probe *probe, struct buffer *out);
 	/* For `sonde events --running`: calls probe_offer_running() for all that is in progress, in any
 	 * order. */
 	void (*list_running)(struct probe *probe);
@@ -202,6 +204,9 @@ struct probe *probe_service(const struct probe *probe, const struct probe_servic
 /* From `start` to `stop`. The place for what a set hands on to itself when a reload restarts it; NULL at
  * first. */
 void **probe_heirloom(struct probe *probe);
+
+/* Overrides the set's `stands_alone`. */
+void probe_set_stands_alone(struct probe *probe, bool alone);
 
 /* ---- Slow work ---- */
 

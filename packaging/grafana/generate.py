@@ -101,10 +101,11 @@ def statement_total(sql: Sql, part: str) -> str:
     return f"({classic} or histogram_{part}({increase(durations, SIDE, by='digest')}))"
 
 
-def with_text(sql: Sql, expression: str) -> str:
+def with_text(sql: Sql, expression: str, *others: Sql) -> str:
     """The ten largest digests, with their statements where sonde exports the text."""
     # Hosts may cut one statement at different lengths, and the join needs a single row.
-    info = f"last_over_time({series(sql.metric('statement_info'))}[$__range])"
+    families = (series(each.metric("statement_info")) for each in (sql, *others))
+    info = " or ".join(f"last_over_time({family}[$__range])" for family in families)
     text = f"topk by (digest) (1, max by (digest, statement) ({info}))"
     largest = top(f"{expression} > 0")
     return f"{largest} * on (digest) group_left (statement) {text} or on (digest) {largest}"
@@ -336,6 +337,46 @@ def upstreams_row() -> list[Panel]:
 def statement_io(sql: Sql, title: str) -> Panel:
     query = with_text(sql, increase(sql.metric("statement_io_bytes_total"), by="digest"))
     return table(title, "I/O by a server thread while it ran the statement.", "bytes", "Bytes", query)
+
+
+def backends_row() -> list[Panel]:
+    links, time = "sonde_nginx_backend_requests_total", "sonde_nginx_backend_time_seconds_total"
+    statements, place = "sonde_nginx_backend_statements_total", "server, location, route"
+    linked = rate(links, 'link="linked"', by=place)
+    legend = "{{server}} {{location}} {{route}}"
+    return [
+        graph(
+            "Backend time by state",
+            "backlog is waiting for a free worker, and queue for a CPU.",
+            "short",
+            {"{{state}}": rate(time, by="state")},
+        ),
+        graph(
+            "Backend time for each request",
+            "The ten slowest locations and routes.",
+            "s",
+            {legend: top(f"{rate(time, by=place)} / ({linked} > 0)")},
+        ),
+        graph(
+            "Statements for each request",
+            "The ten locations and routes that run the most.",
+            "short",
+            {legend: top(f"{rate(statements, by=place)} / ({linked} > 0)")},
+        ),
+        table(
+            "Statements that requests run most",
+            "In the time range.",
+            "short",
+            "Runs",
+            with_text(MYSQL, increase(statements, by="digest"), POSTGRES),
+        ),
+        graph(
+            "Requests by link",
+            "sonde doctor says why a process is refused.",
+            "reqps",
+            {"{{link}}": rate(links, by="link")},
+        ),
+    ]
 
 
 def io_row() -> list[Panel]:
@@ -642,6 +683,7 @@ def dashboard() -> Json:
         "File opens": opens_row(),
         "nginx": nginx_row(),
         "nginx upstreams and cache": upstreams_row(),
+        "Backends": backends_row(),
         "Block I/O": io_row(),
         "MySQL": sql_row(MYSQL),
         "MySQL sessions": sessions_row(MYSQL),

@@ -2,9 +2,12 @@
 
 #include <bpf/bpf.h>
 #include <errno.h>
+#include <sys/mman.h>
 
 #include "base/cleanup.h"
+#include "probes/activity/links.h"
 #include "probes/activity/threads.skel.h"
+#include "probes/host/map_walk.h"
 
 struct activity_settings {
 	bool join;
@@ -16,6 +19,8 @@ struct activity_keeper {
 	bool allowed, followed;
 	size_t members[ACTIVITY_OBSERVER + 1];
 	uint32_t epoch;
+	const struct linker *linker;
+	volatile struct link_state *link_state;
 };
 
 static const struct setting settings[] = {
@@ -31,6 +36,8 @@ static void update(struct activity_keeper *keeper, bool afresh)
 		keeper->allowed && keeper->members[ACTIVITY_SOURCE] && keeper->members[ACTIVITY_OBSERVER];
 	uint32_t key = 0, epoch;
 
+	if (keeper->linker)
+		keeper->linker->on_sources(keeper->linker->user);
 	if (wanted == keeper->followed && !afresh)
 		return;
 	if (keeper->followed)
@@ -62,6 +69,54 @@ struct activities *activities_of(const struct activity_member *member)
 	return member->keeper && member->keeper->followed ? member->keeper->activities : NULL;
 }
 
+static struct activity_keeper *keeper_of(const struct probe *probe)
+{
+	return probe_service(probe, &activity_service)->state;
+}
+
+void links_set_linker(const struct probe *probe, const struct linker *linker)
+{
+	keeper_of(probe)->linker = linker;
+}
+
+bool links_have_sources(const struct probe *probe)
+{
+	return keeper_of(probe)->members[ACTIVITY_SOURCE];
+}
+
+volatile struct link_state *links_state(const struct probe *probe)
+{
+	return keeper_of(probe)->link_state;
+}
+
+int links_forget_processes(const struct probe *probe)
+{
+	return map_zero(keeper_of(probe)->bpf->maps.link_processes);
+}
+
+const struct linker *links_linker(const struct activity_member *member)
+{
+	return member->keeper && member->keeper->link_state->on ? member->keeper->linker : NULL;
+}
+
+static int share_maps(struct probe *probe, struct activity_keeper *keeper)
+{
+	const struct threads_bpf *bpf = keeper->bpf;
+	const struct bpf_map *maps[] = { bpf->maps.thread_contexts, bpf->maps.activity_epochs,
+					 bpf->maps.link_state,	    bpf->maps.link_processes,
+					 bpf->maps.link_sockets,    bpf->maps.link_marks };
+	void *state = mmap(NULL, sizeof(struct link_state), PROT_READ | PROT_WRITE, MAP_SHARED,
+			   bpf_map__fd(bpf->maps.link_state), 0);
+	int r = 0;
+
+	if (state == MAP_FAILED)
+		return probe_fail(probe, errno, "cannot map the state of links: %m");
+	keeper->link_state = state;
+	for (size_t i = 0; r == 0 && i < ELEMENTSOF(maps); i++)
+		r = service_lend_map(probe, maps[i]);
+	return r;
+}
+
 static int load(struct probe *probe)
 {
 	struct activity_keeper *keeper = probe->state;
@@ -74,8 +129,7 @@ static int load(struct probe *probe)
 	if (!keeper->bpf)
 		return probe_fail(probe, errno, "cannot open the BPF object: %m");
 	r = probe_load(probe, keeper->bpf->skeleton);
-	r = r ?: service_lend_map(probe, keeper->bpf->maps.thread_contexts);
-	r = r ?: service_lend_map(probe, keeper->bpf->maps.activity_epochs);
+	r = r ?: share_maps(probe, keeper);
 	return r ?: probe_attach(probe, keeper->bpf->skeleton);
 }
 
@@ -83,6 +137,8 @@ static void unload(struct probe *probe)
 {
 	struct activity_keeper *keeper = probe->state;
 
+	if (keeper->link_state)
+		munmap((void *)keeper->link_state, sizeof(struct link_state));
 	threads_bpf__destroy(keeper->bpf);
 	activities_free(keeper->activities);
 }

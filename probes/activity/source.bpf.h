@@ -5,42 +5,18 @@
  */
 #pragma once
 
+#include "probes/activity/counters.bpf.h"
 #include "probes/activity/sleeps.bpf.h"
 #include "probes/activity/thread.bpf.h"
 
 /* If an activity is taken up this soon after it began, the thread has been on a CPU with it since then. */
 #define ACTIVITY_PROMPT_NS 100000
 
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-
-struct sched_entity {
-	__u64 sum_exec_runtime;
-};
-
-struct sched_info {
-	__u64 run_delay;
-};
-
-struct task_struct___counters {
-	struct sched_entity se;
-	struct sched_info sched_info;
-	unsigned long nvcsw;
-};
-
-#pragma clang attribute pop
-
-#define OWN_COUNTER(field)                                                                                   \
-	(KERNEL_HAS_HELPER(get_current_task_btf)                                                             \
-		 ? ((struct task_struct___counters *)bpf_get_current_task_btf())->field                      \
-		 : BPF_CORE_READ((struct task_struct___counters *)current_task(), field))
-
-#define HAS_RUN_DELAY bpf_core_field_exists(struct task_struct___counters, sched_info)
-
 /* The thread's run time is brought up to date only at a tick or a switch, so it is the second choice. */
 static __always_inline void meter_read_own(const struct thread_meter *meter, __u64 now_ns,
 					   struct activity_time *time)
 {
-	time->queue_ns = HAS_RUN_DELAY ? OWN_COUNTER(sched_info.run_delay) - meter->queue_ns : 0;
+	time->queue_ns = own_queue_ns() - meter->queue_ns;
 	if (HAS_RUN_DELAY && OWN_COUNTER(nvcsw) == meter->sleeps &&
 	    now_ns >= meter->since_ns + time->queue_ns)
 		time->cpu_ns = now_ns - meter->since_ns - time->queue_ns;
@@ -127,7 +103,7 @@ __noinline int activity_take_up(__u64 id, __u64 owner, __u64 start_ns)
 	context->meter.task = bpf_get_current_task();
 	context->meter.since_ns = now_ns - start_ns < ACTIVITY_PROMPT_NS ? start_ns : now_ns;
 	context->meter.cpu_ns = OWN_COUNTER(se.sum_exec_runtime);
-	context->meter.queue_ns = HAS_RUN_DELAY ? OWN_COUNTER(sched_info.run_delay) : 0;
+	context->meter.queue_ns = own_queue_ns();
 	context->meter.sleeps = OWN_COUNTER(nvcsw);
 	return (int)thread;
 }

@@ -1,5 +1,6 @@
 /* Owns the table of what threads are doing, and drops a thread's entry before its number can be used again.
  */
+#include "probes/activity/link.bpf.h"
 #include "probes/activity/thread.bpf.h"
 
 SEC("tp_btf/sched_process_exit")

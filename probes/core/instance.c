@@ -149,6 +149,11 @@ static void release_services(struct instance *instance)
 			TAKE_PTR(instance->services[i].instance)->users--;
 }
 
+void probe_set_stands_alone(struct probe *probe, bool alone)
+{
+	instance_of(probe)->rings.stands_alone = alone;
+}
+
 struct probe *probe_service(const struct probe *probe, const struct probe_service *service)
 {
 	for (size_t i = 0; i < SERVICES_MAX; i++) {

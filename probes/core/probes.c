@@ -42,6 +42,14 @@ int probes_ask(struct probes *probes, const char *name, char *question, struct b
 	return -ESRCH;
 }
 
+void probes_put_findings(struct probes *probes, const char *name, struct buffer *out)
+{
+	FOREACH_INSTANCE (instance, probes->sets)
+		if (instance->state == SET_RUNNING && instance->probe.set->put_findings &&
+		    strcmp(instance->probe.set->name, name) == 0)
+			instance->probe.set->put_findings(&instance->probe, out);
+}
+
 void probes_raise_privileges(struct probes *probes, bool raised)
 {
 	capabilities_use(raised ? CAPABILITIES_ALL : probes->capabilities);

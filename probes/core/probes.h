@@ -105,6 +105,9 @@ void probes_visit_names(struct probes *probes, void (*visit)(void *user, const s
 /* Gives all that is in progress to the sink's `take`. */
 void probes_list_running(struct probes *probes, struct sink *sink);
 
+/* Calls the `put_findings` of the set with this name, if it runs and has one. */
+void probes_put_findings(struct probes *probes, const char *name, struct buffer *out);
+
 /* Calls the `answer` of the set with this name. If that cannot be done, `reply` says why. */
 int probes_ask(struct probes *probes, const char *name, char *question, struct buffer *reply);
 

@@ -1,6 +1,7 @@
 #include "probes/host/map_walk.h"
 
 #include <bpf/bpf.h>
+#include <bpf/libbpf.h>
 #include <errno.h>
 
 #include "base/cleanup.h"
@@ -23,4 +24,17 @@ int map_walk(int map, size_t key_size, size_t value_size,
 		take(user, &(struct map_batch){ keys, values, count });
 	}
 	return 0;
+}
+
+int map_zero(const struct bpf_map *array)
+{
+	__u32 count = bpf_map__max_entries(array);
+	_cleanup_free_ __u32 *keys = calloc(count, sizeof(*keys));
+	_cleanup_free_ void *zeros = calloc(count, bpf_map__value_size(array));
+
+	if (!keys || !zeros)
+		return -ENOMEM;
+	for (__u32 i = 0; i < count; i++)
+		keys[i] = i;
+	return bpf_map_update_batch(bpf_map__fd(array), keys, zeros, &count, NULL);
 }

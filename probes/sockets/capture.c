@@ -5,6 +5,7 @@
 
 #include "base/cleanup.h"
 #include "probes/bpf/syscall_keys.h"
+#include "probes/host/map_walk.h"
 #include "probes/sockets/capture.skel.h"
 #include "probes/sockets/servers.h"
 
@@ -76,15 +77,7 @@ static int update_entry_hook(struct capture *capture)
 /* A socket that no protocol would have may be the newcomer's. The others know theirs without a mark. */
 static int clear_marks(const struct capture *capture)
 {
-	_cleanup_free_ __u32 *keys = calloc(SOCKET_MARKS, sizeof(*keys));
-	_cleanup_free_ __u64 *zeros = calloc(SOCKET_MARKS, sizeof(*zeros));
-	__u32 count = SOCKET_MARKS;
-
-	if (!keys || !zeros)
-		return -ENOMEM;
-	for (__u32 i = 0; i < count; i++)
-		keys[i] = i;
-	return bpf_map_update_batch(bpf_map__fd(capture->bpf->maps.socket_marks), keys, zeros, &count, NULL);
+	return map_zero(capture->bpf->maps.socket_marks);
 }
 
 int capture_look_for_servers(struct probe *probe)

@@ -85,8 +85,8 @@ int sql_counts_configure(struct sql_report *report, const struct sql_settings *s
 }
 
 /* Weighs this run of the statement, and returns the label that it is counted under. */
-static const char *digest_label(struct sql_report *report, const struct sql_command *command,
-				char label[static SQL_DIGEST_SIZE])
+const char *sql_weigh_command(struct sql_report *report, const struct sql_command *command,
+			      char text[static SQL_DIGEST_SIZE])
 {
 	const struct sql_statement *statement = command->statement;
 	enum digest_verdict verdict;
@@ -100,10 +100,10 @@ static const char *digest_label(struct sql_report *report, const struct sql_comm
 		return METRIC_OVERFLOW;
 	if (verdict == DIGEST_REPLACED)
 		drop_digest(report->probe, evicted);
-	sql_digest_format(statement->digest, label);
+	sql_digest_format(statement->digest, text);
 	if (verdict != DIGEST_MEMBER)
-		describe_digest(report, label, statement->text, statement->length);
-	return label;
+		describe_digest(report, text, statement->text, statement->length);
+	return text;
 }
 
 static enum sql_operation operation_of(const struct sql_command *command)
@@ -232,7 +232,7 @@ const char *sql_count_command(struct sql_report *report, const struct sql_comman
 	series_add(series_of(probe, SQL_ACCOUNT_SECONDS, key, command, NULL, 0), duration_ns);
 	if (!command->works)
 		return NULL;
-	digest = digest_label(report, command, text);
+	digest = sql_weigh_command(report, command, text);
 	timed[1] = count_statement(probe, command, digest, digest == text);
 	return digest;
 }
@@ -244,7 +244,9 @@ void sql_report_connection(struct sql_report *report, const struct sql_session *
 	const char *labels[] = { sql_side_name(session->client), encrypted ? "tls" : plain,
 				 decoded ? "yes" : "no" };
 
-	if (!report->probe->counting)
+	if (encrypted && !decoded && sql_is_only_for_links(report, session))
+		sql_link_undecoded(report, session);
+	if (!report->probe->counting || sql_is_only_for_links(report, session))
 		return;
 	series_add(probe_series(report->probe, SQL_CONNECTIONS, &session->task, labels), 1);
 	/* So that these read 0, although no scrape may ever find one of its connections open. */
@@ -254,7 +256,7 @@ void sql_report_connection(struct sql_report *report, const struct sql_session *
 
 void sql_report_login(struct sql_report *report, const struct sql_session *session, const char *result)
 {
-	if (report->probe->counting)
+	if (report->probe->counting && !sql_is_only_for_links(report, session))
 		series_add(probe_series(report->probe, SQL_LOGINS, &session->task,
 					(const char *[]){ sql_side_name(session->client), result }),
 			   1);

@@ -22,6 +22,7 @@ enum {
 	SCHEMA,
 	WAITS,
 	WOKEN_BY,
+	REQUEST,
 	TRANSACTION_AGE,
 	TRANSACTION_COUNT,
 	TRANSACTION_STATEMENTS,
@@ -45,6 +46,8 @@ static const struct field waker_fields[] = {
 	{ 0 },
 };
 
+static const struct field request_fields[] = { { "route" }, { "location" }, { 0 } };
+
 /* clang-format off */
 #define FIELDS(schema, heading, numbered) \
 	[SIDE] = { "side", "SIDE", -6, .role = FIELD_KIND }, \
@@ -66,6 +69,7 @@ static const struct field waker_fields[] = {
 	[SCHEMA] = { schema, heading, -10, .wide = true }, \
 	[WAITS] = { "waits", "WAITS", -36, .wide = true, .members = wait_fields }, \
 	[WOKEN_BY] = { "woken_by", .members = waker_fields }, \
+	[REQUEST] = { "request", .members = request_fields }, \
 	[TRANSACTION_AGE] = { "transaction_seconds", .optional = true }, \
 	[TRANSACTION_COUNT] = { "transaction_statement_count", .optional = true }, \
 	[TRANSACTION_STATEMENTS] = { "transaction_statements", .optional = true }, \
@@ -130,11 +134,11 @@ static struct value describe_waker(const struct sql_waker *waker, struct waker_v
 }
 
 void sql_offer_command(struct sql_report *report, const struct sql_command *command, struct value io_bytes,
-		       struct series *const timed[static 2])
+		       struct series *const timed[static 2], const struct link_parent *parent)
 {
 	const struct sql_session *session = command->session;
 	struct probe *probe = report->probe;
-	struct value waits[WAIT_STATES];
+	struct value waits[WAIT_STATES], request[ELEMENTSOF(request_fields) - 1];
 	struct waker_values waker;
 	const struct sql_statement *statement = command->statement;
 	char digest[SQL_DIGEST_SIZE], peer[SOCKET_PEER_TEXT_SIZE];
@@ -158,6 +162,11 @@ void sql_offer_command(struct sql_report *report, const struct sql_command *comm
 		values[WAITS] = waits_value(&session->waits, sql_is_detailed(report), waits);
 	if (command->activity && session->woken_by)
 		values[WOKEN_BY] = describe_waker(session->woken_by, &waker);
+	if (parent) {
+		request[0] = text_value(parent->route);
+		request[1] = text_value(parent->location);
+		values[REQUEST] = OBJECT_VALUE(request);
+	}
 	values[COMMAND] = text_value(command->name);
 	values[OPERATION] = text_value(statement ? sql_operation_name(statement->operation) : NULL);
 	values[DIGEST] = text_value(sql_digest_of(command, digest));

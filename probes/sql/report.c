@@ -105,16 +105,27 @@ void sql_report_command(struct sql_report *report, const struct sql_command *com
 	struct probe *probe = report->probe;
 	char text[SQL_DIGEST_SIZE];
 	struct series *timed[2] = { 0 };
+	const struct link_parent *parent;
 	struct activities *activities;
+	const char *label = NULL;
 	uint64_t io_bytes;
 
+	if (sql_is_only_for_links(report, command->session)) {
+		if (probe->counting && command->runs)
+			label = sql_weigh_command(report, command, text);
+		sql_link_command(report, command, label);
+		return;
+	}
 	if (command->activity)
 		settle_waits(command);
-	activities = publish(report, command,
-			     probe->counting ? sql_count_command(report, command, text, timed) : NULL);
+	if (probe->counting)
+		label = sql_count_command(report, command, text, timed);
+	parent = sql_link_command(report, command, label);
+	activities = publish(report, command, label);
 	io_bytes = activities ? activity_finish(activities, command->activity) : 0;
 	if (probe_wants_record(probe, command->failed, command->end_ns - command->start_ns))
-		sql_offer_command(report, command, activities ? UINT_VALUE(io_bytes) : NULL_VALUE, timed);
+		sql_offer_command(report, command, activities ? UINT_VALUE(io_bytes) : NULL_VALUE, timed,
+				  parent);
 	command->session->running = command->session->kills = false;
 	sql_follow_transaction(report, command);
 }

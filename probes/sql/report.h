@@ -44,6 +44,7 @@ struct sql_command {
 	struct value message;		/* an error's text, if it may be shown */
 
 	uint64_t start_ns, end_ns, rows;
+	uint64_t token;		   /* of its exchange, for links; or 0 */
 	uint64_t activity;	   /* the id that the server's thread had while it worked, or 0 */
 	struct activity_time time; /* the part of it that came with no note */
 	struct value shape;	   /* the statement without its literals */
@@ -147,7 +148,9 @@ struct sql_report {
 	struct digest_table *digests; /* while counting */
 	struct activity_member member;
 	struct activity_source source;
+	struct tls_watcher *tls; /* the set's; it sets this after sql_report_start() */
 	struct table departed;
+	uint64_t backends, look_again_ns;
 	struct sql_listing {
 		uint64_t number, now_ns;
 		bool for_records;
@@ -159,6 +162,8 @@ int sql_report_start(struct sql_report *report, struct probe *probe, const struc
 void sql_report_stop(struct sql_report *report);
 /* For its `configure`. If it fails, nothing has changed. */
 int sql_report_configure(struct sql_report *report, const struct sql_settings *settings);
+/* For its `tick`. */
+void sql_report_tick(struct sql_report *report, uint64_t now_ns);
 /* For its `collect`. */
 void sql_report_collect(struct sql_report *report);
 
@@ -174,6 +179,16 @@ void sql_report_shared(struct sql_report *report, const struct task_id *task, ui
 void sql_report_connection(struct sql_report *report, const struct sql_session *session, bool encrypted,
 			   bool decoded);
 void sql_report_login(struct sql_report *report, const struct sql_session *session, const char *result);
+
+/* Whether it is followed only so that requests can be linked to its statements. Then nothing else counts it.
+ */
+static inline bool sql_is_only_for_links(const struct sql_report *report, const struct sql_session *session)
+{
+	return session->client && report->settings->side == SQL_SIDE_SERVER;
+}
+
+/* Which socket it is, by the number of its inode. Links need that of a client. */
+void sql_report_socket(struct sql_report *report, struct sql_session *session, uint32_t socket);
 
 /* The connection has ended. `key` is any number for it that struct sql_wake can give again. */
 void sql_report_end(struct sql_report *report, struct sql_session *session, uint32_t key, uint64_t end_ns);

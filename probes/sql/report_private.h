@@ -1,6 +1,7 @@
 /* What the files behind report.h share. */
 #pragma once
 
+#include "probes/activity/links.h"
 #include "probes/sql/report.h"
 
 static inline const char *sql_side_name(bool client)
@@ -24,6 +25,14 @@ static inline struct value sql_connection_value(uint32_t id)
 	return id ? UINT_VALUE(id) : NULL_VALUE;
 }
 
+/* links.c. `label` is what its digest was counted under, or NULL. Returns what asked for it, or NULL. */
+const struct link_parent *sql_link_command(struct sql_report *report, const struct sql_command *command,
+					   const char *label);
+
+/* A client that is followed only for links pays for probes once it is clear that its server cannot be read.
+ */
+void sql_link_undecoded(struct sql_report *report, const struct sql_session *session);
+
 /* progress.c */
 void sql_progress_start(struct sql_report *report);
 void sql_follow_transaction(struct sql_report *report, const struct sql_command *command);
@@ -37,11 +46,15 @@ int sql_counts_configure(struct sql_report *report, const struct sql_settings *s
 const char *sql_count_command(struct sql_report *report, const struct sql_command *command,
 			      char text[static SQL_DIGEST_SIZE], struct series *timed[static 2]);
 
+/* The label for a command that `works`, and is not counted. */
+const char *sql_weigh_command(struct sql_report *report, const struct sql_command *command,
+			      char text[static SQL_DIGEST_SIZE]);
+
 /* records.c */
 /* NULL for a command that has no statement. */
 const char *sql_digest_of(const struct sql_command *command, char text[static SQL_DIGEST_SIZE]);
 void sql_offer_command(struct sql_report *report, const struct sql_command *command, struct value io_bytes,
-		       struct series *const timed[static 2]);
+		       struct series *const timed[static 2], const struct link_parent *parent);
 void sql_offer_transaction(struct probe *probe, const struct sql_session *session, uint64_t end_ns,
 			   struct series *series);
 /* As one text, in `out`. */

@@ -175,8 +175,8 @@ def _write_job(exchange, argv, environment):
     (exchange / "job").write_text(
         f"(cd {shlex.quote(os.getcwd())} && {command}) </dev/null >>/exchange/output 2>&1\n"
         "echo $? >/exchange/status\n"
-        "echo o >/proc/sysrq-trigger\n"
-        "sleep 60\n"
+        # The power goes off a moment later, and by then no program can be started.
+        "echo o >/proc/sysrq-trigger; while :; do :; done\n"
     )
 
 

@@ -201,8 +201,8 @@ static inline void rig_on_wake(void *user _unused_, struct mysql_connection *con
 {
 }
 
-static inline void rig_on_process(void *user _unused_, const struct task_id *task _unused_,
-				  enum mysql_side side _unused_, bool needs_probes _unused_)
+static inline void rig_on_process(void *user _unused_, struct mysql_connection *connection _unused_,
+				  bool needs_probes _unused_)
 {
 }
 

@@ -28,6 +28,7 @@ static inline struct sql_command mysql_as_sql(const struct mysql_decoded *decode
 		.untimed = command->abandoned && (!command->end_ns || !abandoned),
 		.gave_up_on_lock = command->error_code && mysql_gave_up_on_lock(decoded),
 		.time = *decoded->time,
+		.token = decoded->token,
 		.error_code = command->error_code,
 		.start_ns = command->start_ns,
 		.end_ns = command->end_ns,

@@ -3,6 +3,7 @@
 
 #include "probes/activity/source.bpf.h"
 #include "probes/sockets/protocol.bpf.h"
+#include "probes/sockets/token.bpf.h"
 
 #define FRAMER_FUNCTION __noinline
 #define FRAMER_INLINE static __always_inline
@@ -226,6 +227,41 @@ static __always_inline enum sleep_kind activity_kind_of_epoll(__u64 owner __attr
 	return SLEEP_OTHER;
 }
 
+static __always_inline bool submit_command(struct mysql_command_event *event, __u64 size)
+{
+	if (sonde_submit(event, size))
+		return true;
+	if (event->token)
+		link_note_loss();
+	return false;
+}
+
+/* As a command has been written, or read. */
+__noinline int mysql_note_exchange(__u64 inode)
+{
+	struct connection *connection = bpf_map_lookup_elem(&mysql_connections, &inode);
+
+	if (connection)
+		connection->token = token_of_command(&(struct socket_id){ inode, connection->number },
+						     connection->conversation.client, connection->sequential);
+	return 0;
+}
+
+static __always_inline void note_exchange(struct connection *connection, __u64 inode)
+{
+	connection->token = 0;
+	if (links_are_on())
+		mysql_note_exchange(inode);
+}
+
+/* For a client that is followed only for links. If its server is followed too, that end will do. */
+static __always_inline bool is_redundant(const struct connection *connection)
+{
+	return !(mysql_sides & MYSQL_CLIENT) && connection->conversation.client &&
+	       !connection->conversation.waiting &&
+	       (!links_are_on() || (connection->token && link_mark_find(connection->token, LINK_DATABASE)));
+}
+
 __noinline int framer_send_command(__u32 slot, __u32 kind)
 {
 	struct work *work = mysql_work_at(slot);
@@ -240,9 +276,10 @@ __noinline int framer_send_command(__u32 slot, __u32 kind)
 	if (connection &&
 	    connection->statement.id == mysql_activity(connection->number, work->framer.result.serial))
 		activity_finish_at(&connection->statement, work->framer.now_ns, &work->command.time);
+	work->command.token = connection ? connection->token : 0;
 	work->finished |= kind == MYSQL_COMMAND;
 	identify_for_outcome(&work->command);
-	return sonde_submit(&work->command, offsetof(struct mysql_command_event, text));
+	return submit_command(&work->command, offsetof(struct mysql_command_event, text));
 }
 
 static __always_inline struct mysql_server *server_at(__u64 place)
@@ -438,6 +475,7 @@ __noinline int mysql_abandon(__u64 inode, __u64 end_ns)
 		describe_command(c, &event->command);
 		event->command.end_ns = end_ns >= event->command.start_ns ? end_ns : 0;
 		event->command.rows_unknown = event->command.abandoned = true;
+		event->token = connection->token;
 		event->event.has_text = connection->holds;
 		sonde_copy_words(event->text, connection->held, sizeof(event->text));
 		bpf_ringbuf_submit(event, BPF_RB_NO_WAKEUP);

@@ -325,6 +325,7 @@ static struct mysql_decoded decode(struct decoder *decoder, struct connection *c
 		.command = &event->command,
 		.statement = statement_of(decoder, connection, event, size),
 		.time = &event->time,
+		.token = event->token,
 		.time_ns = event->event.time_ns,
 	};
 
@@ -448,8 +449,7 @@ static void take_notice(struct decoder *decoder, struct connection *connection,
 	else if (kind != MYSQL_WANTS_PROBES)
 		count_connection(decoder, connection, kind == MYSQL_DECODED);
 	if (kind != MYSQL_TLS_UNSEEN && kind != MYSQL_LOGIN)
-		decoder->options.on_process(decoder->options.user, &notice->task,
-					    connection->public.session.client ? MYSQL_CLIENT : MYSQL_SERVER,
+		decoder->options.on_process(decoder->options.user, &connection->public,
 					    kind == MYSQL_TLS_STARTED || kind == MYSQL_WANTS_PROBES);
 }
 

@@ -28,6 +28,7 @@ struct mysql_decoded {
 	const char *shape;		       /* the same without its literals, even under `raw` */
 	size_t shape_length;
 	const struct activity_time *time;
+	uint64_t token;
 	const char *message; /* an error's text, or NULL */
 	size_t message_length;
 	uint64_t time_ns; /* of the event */
@@ -53,7 +54,7 @@ struct decoder_options {
 			const struct mysql_waits_event *event, const struct mysql_connection *waker);
 	/* A process turned out to speak MySQL. `needs_probes` says that it does so over TLS or with
 	 * compression. */
-	void (*on_process)(void *user, const struct task_id *task, enum mysql_side side, bool needs_probes);
+	void (*on_process)(void *user, struct mysql_connection *connection, bool needs_probes);
 };
 
 struct decoder_usage {

@@ -95,6 +95,7 @@ struct mysql_command_event {
 	struct mysql_command command;
 	struct task_id task;
 	struct activity_time time;
+	__u64 token;		   /* for links, or 0 */
 	char text[MYSQL_HELD_MAX]; /* `text_length` bytes, if it has them; the rest may be left out */
 };
 

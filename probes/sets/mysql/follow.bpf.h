@@ -89,6 +89,8 @@ __noinline int mysql_take_stock(__u32 slot)
 	c = &connection->conversation;
 	if (work->framer.has_names)
 		sonde_copy_words(connection->held, work->framer.names, sizeof(connection->held));
+	if (work->framer.direction == FRAMER_REQUEST && c->waiting)
+		note_exchange(connection, work->call.socket.inode);
 	if (work->finished)
 		note_session_change(connection, work->call.socket.inode, &work->framer.result);
 	/* The server's word spares a connection that is older than sonde the wait for a first reply. */
@@ -129,7 +131,7 @@ __noinline int mysql_follow(__u32 slot)
 	f->inbound = work->call.transfer.inbound;
 	f->left = 0;
 	f->last_segment = false;
-	f->sides = mysql_sides;
+	f->sides = mysql_sides | (f->conversation.counted || link_current_is_backend() ? MYSQL_CLIENT : 0);
 	f->text_limit = mysql_text_limit;
 	f->wants_messages = mysql_wants_messages;
 	f->gap = connection->epoch != mysql_epoch ||

@@ -36,6 +36,7 @@ struct connection {
 	__u8 named : 1;	     /* the server's memory has been asked who it is */
 	__u8 outrun;	     /* another thread has read the reply to the write that is under way */
 	struct activity_hold statement;
+	__u64 token;		   /* of the last command's exchange */
 	char held[MYSQL_HELD_MAX]; /* or else names that await the server's verdict */
 	struct framer_conversation conversation;
 	__u32 epoch;

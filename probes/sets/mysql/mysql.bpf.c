@@ -126,6 +126,11 @@ static __always_inline void take_plain_bytes(struct capture_call *call)
 	struct work *work;
 	int slot = 0;
 
+	if (connection && !call->transfer.inbound && is_redundant(connection)) {
+		connection_end(call->socket.inode, 0);
+		capture_finish(call);
+		return;
+	}
 	if (connection) {
 		struct shortcut_room *room = bpf_map_lookup_elem(&mysql_room, &slot);
 

@@ -82,8 +82,9 @@ static void on_server(struct probe *probe, pid_t pid, const char *name)
 		mysql_servers_watch(state->servers, pid, name, false);
 }
 
-static void on_process(void *user, const struct task_id *task, enum mysql_side side, bool needs_probes)
+static void on_process(void *user, struct mysql_connection *connection, bool needs_probes)
 {
+	const struct task_id *task = &connection->session.task;
 	const struct probe *probe = user;
 	const struct sql_settings *settings = probe->settings;
 	struct mysql_state *state = probe->state;
@@ -91,9 +92,10 @@ static void on_process(void *user, const struct task_id *task, enum mysql_side s
 
 	if (!settings->decode_tls && needs_probes)
 		decoder_give_up_tls(state->decoder, pid);
-	if (pid && side == MYSQL_SERVER)
+	sql_report_socket(&state->report, &connection->session, connection->id);
+	if (pid && !connection->session.client)
 		mysql_servers_watch(state->servers, pid, task->comm, needs_probes);
-	else if (pid && settings->decode_tls)
+	else if (pid && settings->decode_tls && !sql_is_only_for_links(&state->report, &connection->session))
 		tls_watch_process(state->tls, pid, task->comm, TLS_CLIENT,
 				  needs_probes ? TLS_IN_USE : TLS_IF_IT_STAYS);
 }
@@ -189,6 +191,7 @@ static int mysql_start(struct probe *probe)
 	};
 	int r = sql_report_start(&state->report, probe, settings);
 
+	state->report.tls = state->tls;
 	r = r ?: tls_watch_libraries(state->tls, sql_tls_libraries(settings));
 	return r ?: capture_register(probe, &protocol);
 }
@@ -222,7 +225,9 @@ static bool mysql_on_event(struct probe *probe, const void *event, size_t size)
 {
 	struct mysql_state *state = probe->state;
 
-	return decoder_feed(state->decoder, event, size);
+	return decoder_feed(state->decoder, event, size) &&
+	       (((const struct mysql_event *)event)->side == MYSQL_SERVER ||
+		state->report.settings->side != SQL_SIDE_SERVER);
 }
 
 static void mysql_collect(struct probe *probe)
@@ -264,6 +269,7 @@ static void mysql_tick(struct probe *probe, uint64_t now_ns)
 	if (skipped != state->skipped)
 		state->bpf->bss->mysql_epoch++;
 	state->skipped = skipped;
+	sql_report_tick(&state->report, now_ns);
 	capture_sweep(probe, &state->sweep, now_ns);
 	capture_census_tick(probe, &state->census, state->bpf->bss->mysql_closes_lost);
 	tls_watcher_tick(state->tls);

@@ -82,11 +82,12 @@ static __always_inline void send_outcome(struct connection *connection, struct m
 	}
 	describe(&event->event, connection->number, &connection->conversation, kind, event->command.end_ns);
 	event->event.has_text = length != 0;
+	event->token = connection->token;
 	identify_for_outcome(event);
 	copy_held(event->text, connection->held, length);
 	barrier_var(length);
 	if (length <= MYSQL_HELD_MAX)
-		sonde_submit(event, offsetof(struct mysql_command_event, text) + length);
+		submit_command(event, offsetof(struct mysql_command_event, text) + length);
 }
 
 /* Of the oldest waiting command, which has no reply or none yet. */
@@ -115,6 +116,7 @@ static __always_inline bool take_shortcut(struct connection *connection, struct 
 		if (taken != SHORTCUT_COMMAND)
 			return taken != SHORTCUT_DECLINED;
 		take_whole_text(connection, room->bytes, size);
+		note_exchange(connection, call->socket.inode);
 		if (!connection->named)
 			mysql_name_session(call->socket.inode, 0);
 		if (note_statement(connection, call->socket.inode, c) && starts_are_wanted())

@@ -87,6 +87,8 @@ static int load(struct nginx_binary *binary, struct nginx_probes *probes, struct
 	bpf->rodata->layout = binary->findings.layout;
 	bpf->rodata->end_address = binary->findings.sites[NGINX_HOOK_END].address;
 	bpf->rodata->has_routes = nginx_has_routes(probe->settings);
+	bpf->rodata->may_link =
+		((const struct nginx_settings *)probe->settings)->backends != NGINX_BACKENDS_NO;
 	bpf_program__set_autoload(bpf->progs.nginx_special, binary->used[NGINX_HOOK_SPECIAL]);
 	bpf_program__set_autoload(bpf->progs.nginx_start, binary->used[NGINX_HOOK_START]);
 	set_wall_offset(bpf);

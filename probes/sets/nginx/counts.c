@@ -13,9 +13,14 @@ enum {
 	TRY_DURATION,
 	ROUTE_REQUESTS,
 	ROUTE_DURATION,
+	BACKEND_REQUESTS,
+	BACKEND_TIME,
+	BACKEND_STATEMENTS,
 	EBPF_REQUESTS,
 	EBPF_LATENCY,
 };
+
+#define PLACE_LABELS UNBOUNDED_LABEL("server"), UNBOUNDED_LABEL("location"), UNBOUNDED_LABEL("route")
 
 const struct metric_spec nginx_metrics[] = {
 	[REQUESTS] = { "sonde_nginx_requests_total",
@@ -56,6 +61,19 @@ const struct metric_spec nginx_metrics[] = {
 			     METRIC_HISTOGRAM,
 			     "Request duration by route; only with routes or auto_routes.",
 			     { WHO_LABELS, UNBOUNDED_LABEL("server"), UNBOUNDED_LABEL("route") } },
+	[BACKEND_REQUESTS] = { "sonde_nginx_backend_requests_total",
+			       METRIC_COUNTER,
+			       "Requests that went to an upstream, by whether they were followed into it.",
+			       { WHO_LABELS, PLACE_LABELS, LABEL("link") } },
+	[BACKEND_TIME] = { "sonde_nginx_backend_time_seconds_total",
+			   METRIC_COUNTER,
+			   "Where the time of linked requests went in their backends.",
+			   { WHO_LABELS, PLACE_LABELS, LABEL("state") },
+			   .unit_ns = NS_PER_S },
+	[BACKEND_STATEMENTS] = { "sonde_nginx_backend_statements_total",
+				 METRIC_COUNTER,
+				 "SQL statements that backends ran for linked requests.",
+				 { WHO_LABELS, PLACE_LABELS, UNBOUNDED_LABEL("digest") } },
 	[EBPF_REQUESTS] = { "ebpf_nginx_requests_total", METRIC_COUNTER,
 			    "Client requests that nginx has finished; only with ebpf_metric_names.",
 			    .pinned = true },
@@ -84,6 +102,13 @@ const struct top_view nginx_views[] = {
 		       { "4XX", FIGURE_COUNT, ROUTE_REQUESTS, { "status_class", "4xx" } },
 		       { "5XX", FIGURE_FAULTS, ROUTE_REQUESTS, { "status_class", "5xx" } },
 		       LATENCY_FIGURES(ROUTE_DURATION) } },
+	{ .keys = { { "route" }, { "location" }, { "server" } },
+	  .figures = { { "BACKEND", FIGURE_TIME, BACKEND_TIME },
+		       { "BACKLOG", FIGURE_TIME, BACKEND_TIME, { "state", "backlog" } },
+		       { "CPU", FIGURE_TIME, BACKEND_TIME, { "state", "cpu" } },
+		       { "QUEUE", FIGURE_TIME, BACKEND_TIME, { "state", "queue" } },
+		       { "SQL", FIGURE_TIME, BACKEND_TIME, { "state", "sql" } },
+		       { "STMTS", FIGURE_COUNT, BACKEND_STATEMENTS } } },
 	{ .keys = { { "status" }, { "method" }, { "location" }, { "server" }, WHO_KEYS },
 	  .figures = { { "REQS", FIGURE_COUNT, REQUESTS, { "status", "[45]*" } } } },
 	{ 0 },
@@ -133,8 +158,8 @@ int nginx_counts_configure(struct nginx_counts *counts, struct probe *probe, con
 	metric_set_buckets(probe->metrics[ROUTE_DURATION], &settings->buckets);
 	set_try_buckets(probe->metrics[TRY_DURATION], &settings->buckets);
 	if (old) {
-		drop_old_routes(probe->metrics[ROUTE_REQUESTS], old, settings);
-		drop_old_routes(probe->metrics[ROUTE_DURATION], old, settings);
+		for (size_t metric = ROUTE_REQUESTS; metric <= BACKEND_STATEMENTS; metric++)
+			drop_old_routes(probe->metrics[metric], old, settings);
 	}
 	if (settings->ebpf_metric_names)
 		return start_ebpf_metrics(probe, counts);
@@ -221,4 +246,25 @@ struct nginx_timed nginx_count(struct nginx_counts *counts, struct probe *probe,
 		.by_location = count_location(probe, event, d),
 		.by_route = route ? count_route(probe, event, d, route) : NULL,
 	};
+}
+
+void nginx_count_backend(struct probe *probe, const struct nginx_ended *ended)
+{
+	const char *labels[] = { label(ended->decoded->server), label(ended->decoded->location),
+				 ended->route ?: "", nginx_link_name(ended) };
+	const struct task_id *task = &ended->event->task;
+	const struct chain *chain = ended->chain;
+
+	series_add(probe_series(probe, BACKEND_REQUESTS, task, labels), 1);
+	if (chain->link != CHAIN_LINKED)
+		return;
+	for (enum chain_state state = 0; state < CHAIN_STATES; state++) {
+		labels[3] = nginx_backend_state_name(state);
+		series_add(probe_series(probe, BACKEND_TIME, task, labels), chain->ns[state]);
+	}
+	for (size_t i = 0; i < chain->statements.count; i++) {
+		labels[3] = chain->statements.items[i].label;
+		series_add(probe_series(probe, BACKEND_STATEMENTS, task, labels),
+			   chain->statements.items[i].count);
+	}
 }

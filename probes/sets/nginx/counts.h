@@ -1,9 +1,7 @@
 /* The nginx set's metrics. */
 #pragma once
 
-#include "probes/probe_set.h"
-#include "probes/sets/nginx/request.h"
-#include "probes/sets/nginx/settings.h"
+#include "probes/sets/nginx/backend_report.h"
 
 extern const struct metric_spec nginx_metrics[];
 extern const struct top_view nginx_views[];
@@ -26,3 +24,6 @@ struct nginx_timed {
 struct nginx_timed nginx_count(struct nginx_counts *counts, struct probe *probe,
 			       const struct nginx_request *event, const struct nginx_decoded *d,
 			       const char *route);
+
+/* For a request that has a chain. */
+void nginx_count_backend(struct probe *probe, const struct nginx_ended *ended);

@@ -19,6 +19,7 @@
 #define NGINX_STATUS_MAX 999
 #define NGINX_STATUS_UNKNOWN 0xffff
 #define NGINX_METHOD_GET 2
+#define NGINX_SIGNATURE 0x50545448 /* "HTTP", with which a request starts */
 
 /* Failures that are the server's, and so worth keeping. A 4xx is routine. */
 #define NGINX_IS_SERVER_ERROR(status) ((status) >= 500 && (status) <= NGINX_STATUS_MAX)
@@ -67,6 +68,13 @@ enum nginx_event_kind {
 	NGINX_REQUEST,
 	NGINX_PROGRAM, /* a process runs a new program, or has changed cgroup */
 	NGINX_EXIT,
+	/* The rest are for links to backends. */
+	NGINX_ASKED, /* a struct nginx_request with only its names, as it is sent to an upstream */
+	NGINX_TURN,  /* struct turn_event */
+	NGINX_QUESTION,
+	NGINX_ANSWER,
+	NGINX_REFUSED,
+	NGINX_BACKEND_EXIT,
 };
 
 struct nginx_notice {
@@ -101,7 +109,11 @@ struct nginx_request {
 	__u8 location_size;
 	__u16 uri_size;
 	__u16 status;
-	__u64 duration_ns;
+	union {
+		__u64 duration_ns;
+		__u64 token; /* of NGINX_ASKED */
+	};
+	__u64 address;
 	__u64 method;			  /* nginx's bit for it; 0 if unknown */
 	char first_word[8];		  /* the start of the request line when `method` is GET, or zeros */
 	__s64 bytes_sent, bytes_received; /* -1 if unknown */

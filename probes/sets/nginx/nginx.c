@@ -30,6 +30,9 @@ static const struct setting settings_table[] = {
 	{ "max_in_flight", SETTING_NUMBER, SETTING_AT(max_in_flight), "16384",
 	  "Requests that can be timed to the microsecond at once; further ones are timed to the millisecond.",
 	  .min = 1, .max = 1 << 22 },
+	{ "backends", SETTING_CHOICE, SETTING_AT(backends), "auto",
+	  "Follow requests into the applications behind nginx, and on to their statements; auto: when a SQL set is on.",
+	  .choices = (const char *const[]){ "auto", "yes", "no", NULL } },
 	{ "auto_routes", SETTING_BOOL, SETTING_AT(auto_routes), "no",
 	  "Make routes from the paths that succeed, without their numbers, UUIDs and hashes.", .live = true },
 	{ "routes", SETTING_PAIRS, SETTING_AT(routes), NULL,
@@ -51,13 +54,15 @@ struct nginx_state {
 	struct nginx_discovery discovery;
 	struct nginx_routes routes;
 	struct nginx_counts counts;
+	struct nginx_backends backends;
 };
 
 static int nginx_load(struct probe *probe)
 {
 	struct nginx_state *state = probe->state;
 
-	return nginx_search_load(&state->discovery.search, probe);
+	return nginx_search_load(&state->discovery.search, probe)
+		       ?: nginx_backends_load(&state->backends, probe);
 }
 
 static void nginx_unload(struct probe *probe)
@@ -65,7 +70,16 @@ static void nginx_unload(struct probe *probe)
 	struct nginx_state *state = probe->state;
 
 	nginx_search_unload(&state->discovery.search, probe);
+	nginx_backends_unload(&state->backends);
 	nginx_routes_clear(&state->routes);
+}
+
+static void on_ended(struct probe *probe, const struct nginx_ended *ended)
+{
+	if (probe->counting && ended->chain)
+		nginx_count_backend(probe, ended);
+	if (probe_wants_record(probe, NGINX_IS_SERVER_ERROR(ended->event->status), ended->event->duration_ns))
+		nginx_offer(probe, ended);
 }
 
 static int nginx_start(struct probe *probe)
@@ -73,6 +87,7 @@ static int nginx_start(struct probe *probe)
 	struct nginx_state *state = probe->state;
 	int r = nginx_routes_configure(&state->routes, probe->settings);
 
+	nginx_backends_start(&state->backends, on_ended);
 	if (r == 0)
 		r = nginx_counts_configure(&state->counts, probe, NULL);
 	return r < 0 ? r : nginx_discovery_configure(&state->discovery, probe);
@@ -97,7 +112,22 @@ static void nginx_stop(struct probe *probe)
 {
 	struct nginx_state *state = probe->state;
 
+	nginx_backends_stop(&state->backends);
 	nginx_discovery_stop(&state->discovery);
+}
+
+static void nginx_collect(struct probe *probe)
+{
+	struct nginx_state *state = probe->state;
+
+	nginx_backends_collect(&state->backends);
+}
+
+static void nginx_put_findings(struct probe *probe, struct buffer *out)
+{
+	const struct nginx_state *state = probe->state;
+
+	nginx_backends_put_refused(&state->backends, out);
 }
 
 static void nginx_tick(struct probe *probe, uint64_t now_ns)
@@ -105,6 +135,7 @@ static void nginx_tick(struct probe *probe, uint64_t now_ns)
 	struct nginx_state *state = probe->state;
 
 	nginx_discovery_tick(&state->discovery, probe);
+	nginx_backends_tick(&state->backends, now_ns);
 	nginx_auto_routes_expire(&state->routes.learned, now_ns);
 }
 
@@ -117,6 +148,10 @@ static bool nginx_on_event(struct probe *probe, const void *data, size_t size)
 	struct nginx_timed timed = { 0 };
 	const char *route;
 
+	if (notice->kind >= NGINX_ASKED) {
+		nginx_backends_feed(&state->backends, &state->routes, data, size);
+		return false;
+	}
 	if (notice->kind != NGINX_REQUEST) {
 		nginx_discovery_notice(&state->discovery, probe, notice, size);
 		return false;
@@ -130,8 +165,10 @@ static bool nginx_on_event(struct probe *probe, const void *data, size_t size)
 	route = nginx_routes_find(&state->routes, &decoded, request->time_ns);
 	if (probe->counting)
 		timed = nginx_count(&state->counts, probe, request, &decoded, route);
-	if (probe_wants_record(probe, NGINX_IS_SERVER_ERROR(request->status), request->duration_ns))
-		nginx_offer(probe, request, &decoded, route, timed);
+	nginx_backends_end(&state->backends,
+			   (struct nginx_ended){ request, &decoded, route,
+						 .timed = { timed.by_location, timed.by_route } },
+			   size);
 	return true;
 }
 
@@ -149,6 +186,7 @@ const struct probe_set nginx_set = {
 	.capabilities = capabilities,
 	.timed = true,
 	.stands_alone = true,
+	.services = (const struct probe_service *const[]){ &activity_service, NULL },
 	.check_options = nginx_check_options,
 	.load = nginx_load,
 	.unload = nginx_unload,
@@ -157,6 +195,8 @@ const struct probe_set nginx_set = {
 	.stop = nginx_stop,
 	.on_event = nginx_on_event,
 	.tick = nginx_tick,
+	.collect = nginx_collect,
+	.put_findings = nginx_put_findings,
 	.explain = nginx_explain,
 	.matches = nginx_matches,
 };

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "base/cleanup.h"
 #include "base/suggest.h"
 #include "probes/sets/nginx/routes.h"
 
@@ -34,6 +35,8 @@ enum {
 	UPSTREAM,
 	TRIES,
 	TRIES_IN_BRIEF,
+	LINK,
+	BACKEND,
 	FIELDS,
 };
 
@@ -55,6 +58,8 @@ const struct field nginx_fields[FIELDS + 1] = {
 	[UPSTREAM] = { "upstream", "UPSTREAM", -12, .wide = true },
 	[TRIES] = { "tries", .members = try_fields },
 	[TRIES_IN_BRIEF] = { NULL, "TRIES", -25, .wide = true },
+	[LINK] = { "link" },
+	[BACKEND] = { "backend", .members = nginx_backend_fields },
 };
 
 #define OPTION_AT(field) offsetof(struct nginx_settings, field)
@@ -196,6 +201,7 @@ void nginx_explain(const struct record *record, struct buffer *out)
 	record_draw_bar(out, drawing.parts, drawing.count + 1);
 	for (size_t i = 0; i < drawing.count; i++)
 		buffer_free(&drawing.names[i]);
+	nginx_backend_draw(out, &record->values[BACKEND]);
 }
 
 static struct value bytes_value(int64_t bytes)
@@ -230,9 +236,11 @@ static struct value tries_in_brief(const struct nginx_decoded *d, char text[stat
 	return d->try_count ? BYTES_VALUE(text, end - text) : NULL_VALUE;
 }
 
-void nginx_offer(struct probe *probe, const struct nginx_request *event, const struct nginx_decoded *d,
-		 const char *route, struct nginx_timed timed)
+void nginx_offer(struct probe *probe, const struct nginx_ended *ended)
 {
+	const struct nginx_request *event = ended->event;
+	const struct nginx_decoded *d = ended->decoded;
+	_cleanup_free_ void *backend = NULL;
 	struct value tries[NGINX_TRIES_MAX], members[NGINX_TRIES_MAX][TRY_FIELDS];
 	char brief[NGINX_TRIES_BYTES_MAX];
 	const struct value values[FIELDS] = {
@@ -245,7 +253,7 @@ void nginx_offer(struct probe *probe, const struct nginx_request *event, const s
 		[TRUNCATED] = BOOL_VALUE(d->truncated),
 		[CLIENT] = text_value(d->client),
 		[PROTOCOL] = text_value(d->protocol),
-		[ROUTE] = text_value(route),
+		[ROUTE] = text_value(ended->route),
 		[BYTES_SENT] = bytes_value(event->bytes_sent),
 		[BYTES_RECEIVED] = bytes_value(event->bytes_received),
 		[CACHE] = text_value(d->cache),
@@ -253,6 +261,8 @@ void nginx_offer(struct probe *probe, const struct nginx_request *event, const s
 		[UPSTREAM] = text_value(d->upstream),
 		[TRIES] = event->flags & NGINX_HAS_TRIES ? LIST_VALUE(tries, d->try_count) : NULL_VALUE,
 		[TRIES_IN_BRIEF] = tries_in_brief(d, brief),
+		[LINK] = text_value(ended->chain ? nginx_link_name(ended) : NULL),
+		[BACKEND] = nginx_backend_value(probe, ended, &backend),
 	};
 	const struct record record = {
 		.time_ns = event->time_ns,
@@ -262,7 +272,7 @@ void nginx_offer(struct probe *probe, const struct nginx_request *event, const s
 		.duration = values[DURATION],
 		.subject = values[URI],
 		.values = values,
-		.series = { timed.by_location, timed.by_route },
+		.series = { ended->timed[0], ended->timed[1] },
 	};
 
 	for (size_t i = 0; i < d->try_count; i++)

@@ -8,9 +8,7 @@ extern const struct setting nginx_trace_options[];
 
 int nginx_check_options(const void *settings, struct buffer *cause);
 bool nginx_matches(const void *settings, const struct record *record);
-/* Draws the tries. */
+/* Draws the tries, and the backend. */
 void nginx_explain(const struct record *record, struct buffer *out);
 
-/* `route` is NULL if there are no routes. */
-void nginx_offer(struct probe *probe, const struct nginx_request *event, const struct nginx_decoded *d,
-		 const char *route, struct nginx_timed timed);
+void nginx_offer(struct probe *probe, const struct nginx_ended *ended);

@@ -6,11 +6,12 @@
  * Blind to the time before nginx reads a request's first byte (the accept queue, the TLS handshake), to
  * the stream and mail modules, and to calls of these functions that the compiler inlined.
  */
+#include "probes/activity/link.bpf.h"
 #include "probes/sets/nginx/client.bpf.h"
+#include "probes/sets/nginx/turn_events.h"
 #include "probes/sets/nginx/upstream.bpf.h"
 
 #define NS_PER_MS 1000000
-#define SIGNATURE 0x50545448 /* "HTTP" */
 #define HTTP_VERSION_0_9 9
 #define METHOD_BIT_MAX (1 << 24)
 /* No client gets this long to send its header; more means that the wall clock was stepped. */
@@ -20,6 +21,7 @@
 const volatile __u64 end_address;
 /* Routes need the URI of every request, and not only of those that make a record. */
 const volatile bool has_routes;
+const volatile bool may_link;
 
 /* The wall clock less the monotonic one. If this is stale, requests only cost a little more. */
 __s64 wall_offset_ns;
@@ -51,6 +53,19 @@ static __always_inline void remember(struct seat *seat, const struct nginx_reque
 		sonde_lose(error == -EEXIST ? LOSS_UNMATCHED : LOSS_MAP_FULL);
 }
 
+/* For asking.bpf.h, which serves all binaries. */
+static __always_inline void share_layout(void)
+{
+	struct link_process *process =
+		may_link && layout.upstream && links_are_on() ? link_current_process() : NULL;
+
+	if (!process || process->offsets[OFFSET_UPSTREAM])
+		return;
+	process->offsets[OFFSET_UPSTREAM] = layout.upstream;
+	process->offsets[OFFSET_CLIENT_URI] = has_routes ? layout.client_uri : 0;
+	process->offsets[OFFSET_SERVER_NAME] = has_routes ? layout.server_name : 0;
+}
+
 SEC("uprobe")
 int BPF_KPROBE(nginx_start, const void *request)
 {
@@ -58,8 +73,10 @@ int BPF_KPROBE(nginx_start, const void *request)
 	struct seat *seat = seat_for(key.process);
 
 	sonde_keep_task_stack(ctx);
-	if (!handled_by_newer_copy() && seat && sonde_in_scope())
-		remember(seat, &key, &(struct nginx_in_flight){ .start_ns = bpf_ktime_get_ns() });
+	if (handled_by_newer_copy() || !seat || !sonde_in_scope())
+		return 0;
+	remember(seat, &key, &(struct nginx_in_flight){ .start_ns = bpf_ktime_get_ns() });
+	share_layout();
 	return 0;
 }
 
@@ -123,7 +140,7 @@ static __always_inline bool copy_request(struct ending *e, __u64 *copy)
 		return false;
 
 	__u64 method = field(e, layout.method);
-	if (head(e)->signature == SIGNATURE && field(e, layout.start) >> 36 == 0 &&
+	if (head(e)->signature == NGINX_SIGNATURE && field(e, layout.start) >> 36 == 0 &&
 	    field(e, layout.start + 8) < 1000 && method != 0 && method <= METHOD_BIT_MAX &&
 	    (method & (method - 1)) == 0)
 		return true;
@@ -315,13 +332,17 @@ static __always_inline void report(struct request_room *room, const struct endin
 	struct nginx_request *event = event_in(room);
 	__s64 duration_ns = duration(e);
 	__u16 status = e->known ? final_status(e) : NGINX_STATUS_UNKNOWN;
+	/* User space must hear of the end of a request that it is linking, whatever the filters. */
+	bool linked = may_link && e->known && layout.upstream && field(e, layout.upstream) && links_are_on();
 	bool for_record;
 
 	if (duration_ns < 0) {
 		sonde_lose(e->known ? LOSS_UNREADABLE : LOSS_UNMATCHED);
 		return;
 	}
-	if (duration_ns < sonde.filter.slower_ns || (sonde.filter.failures_only && status < 400))
+	if (linked)
+		share_layout();
+	else if (duration_ns < sonde.filter.slower_ns || (sonde.filter.failures_only && status < 400))
 		return;
 
 	__builtin_memset(event, 0, __builtin_offsetof(struct nginx_request, task));
@@ -329,19 +350,20 @@ static __always_inline void report(struct request_room *room, const struct endin
 	event->kind = NGINX_REQUEST;
 	event->status = status;
 	event->duration_ns = duration_ns;
+	event->address = (__u64)e->request;
 	event->bytes_sent = event->bytes_received = -1;
 	room->text_size = 0;
 	for_record = sonde_wants_record(NGINX_IS_SERVER_ERROR(status), duration_ns);
 	sonde_identify_for(&event->task, for_record);
-	if (!sonde_task_wanted(&event->task))
+	if (!linked && !sonde_task_wanted(&event->task))
 		return;
 	if (e->known)
 		describe(room, e, slot, for_record);
 
 	__u64 size = *(volatile __u32 *)&room->text_size;
 	asm volatile("" : "+r"(size));
-	if (size <= NGINX_TEXT_MAX)
-		sonde_submit(event, sizeof(*event) + size);
+	if (size <= NGINX_TEXT_MAX && !sonde_submit(event, sizeof(*event) + size) && linked)
+		link_note_loss();
 }
 
 SEC("uprobe")

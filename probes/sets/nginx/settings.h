@@ -7,12 +7,19 @@ enum nginx_resolution {
 	NGINX_MILLISECOND,
 };
 
+enum nginx_backends_setting {
+	NGINX_BACKENDS_AUTO,
+	NGINX_BACKENDS_YES,
+	NGINX_BACKENDS_NO,
+};
+
 struct nginx_settings {
 	struct string_list binaries;
 	int resolution;
 	struct buckets buckets;
 	bool ebpf_metric_names;
 	uint64_t max_in_flight;
+	int backends;
 	bool auto_routes;
 	struct pair_list routes;
 

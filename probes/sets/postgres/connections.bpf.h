@@ -3,6 +3,7 @@
 
 #include "probes/activity/source.bpf.h"
 #include "probes/sockets/protocol.bpf.h"
+#include "probes/sockets/token.bpf.h"
 
 #define FRAMER_FUNCTION __noinline
 
@@ -36,6 +37,7 @@ struct connection {
 	__u32 process; /* the kernel's own PID */
 	struct framer_conversation conversation;
 	struct activity_hold statement;
+	__u64 token; /* of its last requests */
 	__u64 write_entered_ns, tls_started_ns;
 	struct tls_session session;
 	__u32 enders, reserved;
@@ -141,6 +143,7 @@ __noinline int framer_send(__u32 slot)
 		out->task.cgroup_id = 0;
 	describe(&out->event, connection, f->conversation.shared,
 		 f->is_reply ? POSTGRES_REPLIES : POSTGRES_REQUESTS);
+	out->token = connection->token;
 	out->event.gap = connection->gap;
 	size = out->size;
 	barrier_var(size);
@@ -148,6 +151,8 @@ __noinline int framer_send(__u32 slot)
 	    !sonde_submit_uncounted(out, offsetof(struct postgres_transcript, bytes) + size)) {
 		connection->gap |= GAP_RING_FULL | (f->has_parse ? GAP_PARSE : 0);
 		sonde_lose_many(LOSS_RING_FULL, f->commands);
+		if (connection->token)
+			link_note_loss();
 	} else if (out->event.gap) {
 		connection->gap = 0;
 	}

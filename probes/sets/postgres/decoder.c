@@ -275,8 +275,10 @@ static void take_transcript(struct postgres_decoder *decoder, struct connection 
 		pipeline_lose(&connection->pipeline, LOSS_UNMATCHED);
 		connection->pipeline.adrift = false;
 	}
-	if (!is_reply)
+	if (!is_reply) {
 		connection->doubts = decoder->doubts;
+		connection->pipeline.token = transcript->token;
+	}
 	if (transcript->ended) {
 		call.activity = postgres_activity(event->connection, transcript->ended);
 		connection->activity = 0;
@@ -324,6 +326,7 @@ static void take_notice(struct postgres_decoder *decoder, struct connection *con
 	session_of(connection)->task = notice->task;
 	session_of(connection)->peer = notice->peer;
 	connection->described = true;
+	sql_report_socket(report_of(connection), session_of(connection), notice->event.connection);
 	if (notice->event.kind == POSTGRES_TLS_STARTED)
 		connection->awaits_tls = true;
 	else

@@ -63,6 +63,7 @@ struct postgres_transcript {
 	struct postgres_event event;
 	__u64 start_ns; /* of the call */
 	__u64 first_ns; /* of the first entry that starts here, whose first byte may have come earlier */
+	__u64 token;	/* of requests, for links; or 0 */
 	/* The serial numbers of the server's activities that this call ended and began, or 0. */
 	__u32 ended, began;
 	struct activity_time time; /* of the one that ended */

@@ -71,6 +71,24 @@ __noinline int postgres_note_work(__u32 slot)
 	return 0;
 }
 
+/* For a call with requests. Returns true for a client that is followed only for links, if its server is too.
+ */
+__noinline int postgres_note_exchange(__u32 slot)
+{
+	struct work *work = postgres_work_at(slot);
+	struct connection *connection = work ? connection_at(&work->socket) : NULL;
+	union framer_shared shared;
+
+	if (!connection)
+		return false;
+	shared = connection->conversation.shared;
+	if (!postgres_clients && shared.client && shared.counted && !shared.waiting &&
+	    (!links_are_on() || link_mark_find(connection->token, LINK_DATABASE)))
+		return true;
+	connection->token = links_are_on() ? token_of_command(&work->socket, shared.client, shared.sure) : 0;
+	return false;
+}
+
 /* Runs the work's call through the framer. Returns its verdict. */
 __noinline int postgres_follow(__u32 slot)
 {
@@ -90,6 +108,10 @@ __noinline int postgres_follow(__u32 slot)
 	f->text_limit = postgres_text_limit;
 	f->wants_messages = postgres_wants_messages;
 	f->is_reply = work->cursor.inbound == c->shared.client;
+	if (!f->is_reply && (connection->token || links_are_on()) && postgres_note_exchange(slot)) {
+		postgres_end(work->socket.inode, 0);
+		return VERDICT_FINISHED;
+	}
 	f->out.start_ns = (c->shared.client ? work->entered_ns : 0) ?: bpf_ktime_get_ns();
 	f->out.size = f->out.first_at = f->out.ended = f->out.began = 0;
 	framer_feed(f, slot);

@@ -45,6 +45,7 @@ struct pipeline_call {
 struct pipeline {
 	struct pipeline_pool *pool;
 	struct sql_session session;
+	uint64_t token; /* of the requests that are arriving */
 	struct request *requests;
 	size_t count;
 	struct prepared_list named, unnamed, portals;

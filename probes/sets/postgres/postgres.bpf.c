@@ -25,7 +25,7 @@ static __always_inline bool postgres_may_begin(const struct capture_call *call)
 {
 	if (call->kind == CAPTURE_CIPHERTEXT)
 		return postgres_servers && is_backend() && socket_may_be_accepted(&call->socket);
-	return (call->transfer.inbound ? postgres_servers : postgres_clients) &&
+	return (call->transfer.inbound ? postgres_servers : postgres_clients || link_current_is_backend()) &&
 	       framer_may_begin(call->opening, call->opening_size);
 }
 

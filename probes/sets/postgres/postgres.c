@@ -54,7 +54,7 @@ static void on_process(void *user, const struct postgres_notice *notice)
 
 	if (!settings->decode_tls && in_use)
 		on_tls_failure(probe, pid);
-	if (!pid || !settings->decode_tls)
+	if (!pid || !settings->decode_tls || (client && settings->side == SQL_SIDE_SERVER))
 		return;
 	if (!notice->backend)
 		tls_watch_process(((struct postgres *)probe->state)->tls, pid, notice->task.comm,
@@ -134,6 +134,7 @@ static int postgres_start(struct probe *probe)
 	struct postgres *postgres = probe->state;
 	int r = sql_report_start(&postgres->report, probe, settings);
 
+	postgres->report.tls = postgres->tls;
 	r = r ?: tls_watch_libraries(postgres->tls, sql_tls_libraries(settings));
 	return r
 		       ?: capture_register(probe,
@@ -217,6 +218,7 @@ static void postgres_tick(struct probe *probe, uint64_t now_ns)
 	if (skipped != postgres->skipped)
 		postgres_decoder_doubt(postgres->decoder);
 	postgres->skipped = skipped;
+	sql_report_tick(&postgres->report, now_ns);
 	capture_sweep(probe, &postgres->sweep, now_ns);
 	capture_census_tick(probe, &postgres->census, postgres->bpf->bss->postgres_closes_lost);
 	tls_watcher_tick(postgres->tls);

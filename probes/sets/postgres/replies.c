@@ -65,7 +65,7 @@ static bool is_executed_at_once(const struct request *request)
 static void report(struct pipeline *pipeline, const struct sql_command *command)
 {
 	sql_report_command(pipeline->pool->report, command);
-	pipeline->pool->reported++;
+	pipeline->pool->reported += !sql_is_only_for_links(pipeline->pool->report, &pipeline->session);
 	request_drop(pipeline, pipeline->requests);
 	free(pipeline->outcome.message);
 	pipeline->outcome = (struct pipeline_outcome){ 0 };

@@ -5,7 +5,7 @@
 
 struct request {
 	struct request *prev, *next;
-	uint64_t start_ns;
+	uint64_t start_ns, token;
 	uint64_t name; /* a hash of that of the statement that it prepares or frees; 0 for the unnamed one */
 	uint8_t type;
 	bool resumes; /* an Execute of a portal that has run before */

@@ -102,7 +102,9 @@ static struct request *enqueue(struct pipeline *pipeline, const struct pipeline_
 		pipeline_lose(pipeline, LOSS_MAP_FULL);
 		return NULL;
 	}
-	*request = (struct request){ .start_ns = entry->start_ns, .type = entry->type, .known = statement };
+	*request = (struct request){
+		.start_ns = entry->start_ns, .token = pipeline->token, .type = entry->type, .known = statement
+	};
 	if (statement) {
 		request->statement = *statement;
 		request->statement.text = memcpy(request->text, statement->text, statement->length);
@@ -213,13 +215,15 @@ static void take_close(struct pipeline *pipeline, const struct pipeline_entry *e
 static void report_unanswered(struct pipeline *pipeline, const struct pipeline_entry *entry,
 			      const struct pipeline_call *call)
 {
-	struct sql_command command = request_as_command(
-		pipeline, &(struct request){ .start_ns = entry->start_ns, .type = entry->type });
+	struct sql_command command =
+		request_as_command(pipeline, &(struct request){ .start_ns = entry->start_ns,
+								.token = pipeline->token,
+								.type = entry->type });
 
 	command.task = call->task;
 	command.end_ns = MAX(call->time_ns, command.start_ns);
 	sql_report_command(pipeline->pool->report, &command);
-	pipeline->pool->reported++;
+	pipeline->pool->reported += !sql_is_only_for_links(pipeline->pool->report, &pipeline->session);
 }
 
 /* Whether the server will not answer it, or its answer could not be told from another's. */
@@ -293,6 +297,7 @@ struct sql_command request_as_command(struct pipeline *pipeline, const struct re
 		.sends_text = type == REQUEST_QUERY || type == REQUEST_PARSE,
 		.works = type == REQUEST_QUERY || type == REQUEST_EXECUTE || type == REQUEST_BIND,
 		.start_ns = request->start_ns,
+		.token = request->token,
 	};
 	size_t length;
 

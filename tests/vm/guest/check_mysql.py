@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from harness import kernel, mysql
+from harness import backends, kernel, mysql
 from harness.cgroup import Cgroup
 from harness.mysql_client import MODERN
 from harness.sonde import Daemon
@@ -79,6 +79,23 @@ def test_names_transactions_and_waits(server):
     assert record["woken_by"]["connection"] == holder.connection_id
     assert record["waits"]["lock"] > 0.5
     assert record["waits"]["cpu"] > 0
+
+
+def test_statements_are_linked_to_their_requests(server):
+    cgroup = server.cgroup
+    with (
+        backends.App(cgroup, server, "php", workers=1) as app,
+        app.nginx(cgroup) as site,
+        Daemon(["nginx", "mysql"], cgroup) as sonde,
+    ):
+        made = backends.load(site, 7, clients=2)
+        backends.wait_for_rest(cgroup)
+        metrics = sonde.metrics()
+    skipped = sum(metrics.lost(name).get("skipped", 0) for name in ("nginx", "mysql"))
+    assert metrics.total(backends.LINKS, link="linked") == pytest.approx(len(made), abs=skipped)
+    assert metrics.total(backends.STATEMENTS) == pytest.approx(
+        sum(n for n, _ in made.values()), abs=6 * skipped
+    )
 
 
 def check(before, after, history):
