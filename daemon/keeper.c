@@ -190,7 +190,7 @@ void keeper_configure(struct keeper *keeper, const struct settings *settings)
 			      monotonic_ns());
 	keeper->to_journal = settings->events_journal;
 	for (size_t i = 0; i < probe_set_count; i++)
-		keeper->has_run[i] |= settings->probes.sets[i]->enabled;
+		keeper->enabled[i] = settings->probes.sets[i]->enabled;
 	if (keeper->to_journal && !journal_is_there())
 		log_warning(
 			"journal = yes in [events], but there is no journal here, so its records are dropped; in a container, mount /run/systemd/journal");

@@ -20,7 +20,7 @@ struct keeper {
 	struct sink sink; /* first, so that either leads to the other */
 	struct keep_settings settings;
 	struct kept_store *store;
-	bool has_run[SETS_MAX]; /* the set has been enabled, so it has series here */
+	bool enabled[SETS_MAX];
 	uint16_t run;
 	uint64_t seed; /* so that nobody can make two kinds collide */
 	int64_t wall_offset_ns;

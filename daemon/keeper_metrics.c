@@ -74,8 +74,12 @@ void keeper_export(struct keeper *keeper)
 	for (size_t i = 0; i < probe_set_count; i++) {
 		const struct kept_counts *counts = &usage->sources[i];
 
-		if (!keeper->has_run[i])
+		/* The records of a set outlast it, and its series last as long as they do. */
+		if (!keeper->enabled[i] && !counts->records) {
+			for (size_t family = 0; family < KEEPER_METRICS; family++)
+				metric_drop(keeper->families[family], "set", probe_sets[i]->name);
 			continue;
+		}
 		export(keeper, KEEPER_RECORDS, probe_sets[i]->name, NULL, counts->records);
 		export(keeper, KEEPER_EVENTS, probe_sets[i]->name, NULL, counts->made);
 		export(keeper, KEEPER_DROPPED, probe_sets[i]->name, "age", counts->expired);

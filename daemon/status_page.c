@@ -131,7 +131,7 @@ static void put_set(struct buffer *out, const struct probe_set *set, const struc
 		/* A histogram in another unit repeats one in seconds. */
 		for (size_t i = 0; status->metrics && status->metrics[i]; i++)
 			if (set->metrics[i].type == METRIC_HISTOGRAM && !set->metrics[i].unit_ns &&
-			    status->metrics[i]->series)
+			    !set->metrics[i].overlaps && status->metrics[i]->series)
 				put_histogram(out, status->metrics[i]);
 	}
 	buffer_puts(out, "</section>\n");

@@ -37,6 +37,7 @@ struct metric_spec {
 	struct label_spec labels[METRIC_LABELS_MAX];
 	/* The rest is optional. */
 	bool pinned;	  /* its series never expire, and only metric_set_limit() caps them */
+	bool overlaps;	  /* its series time parts of one thing, so their sum means nothing */
 	uint64_t unit_ns; /* the values are nanoseconds, shown in this unit; histograms default to seconds */
 };
 
