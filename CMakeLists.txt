@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(sonde VERSION 0.1.0 LANGUAGES C
+project(sonde VERSION 0.2.0 LANGUAGES C
         DESCRIPTION "eBPF observability daemon for file opens, nginx, block I/O, MySQL and PostgreSQL")
 
 option(SONDE_TESTS "Build the workloads and, with SONDE_SANITIZE, the unit tests" OFF)

@@ -44,7 +44,7 @@ spec:
         - operator: Exists
       containers:
         - name: sonde
-          image: sonde:0.1.0
+          image: sonde:0.2.0
           args: [run, -c, /etc/sonde/sonde.ini]
           ports:
             - name: metrics
