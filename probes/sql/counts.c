@@ -57,8 +57,9 @@ int sql_counts_start(struct sql_report *report)
 
 static void drop_digest(void *user, uint64_t digest)
 {
-	static const size_t families[] = { SQL_STATEMENT_DURATION, SQL_STATEMENT_INFO, SQL_STATEMENT_IO,
-					   SQL_STATEMENT_ERRORS,   SQL_STATEMENT_ROWS, SQL_STATEMENT_TIME };
+	static const size_t families[] = { SQL_STATEMENT_DURATION, SQL_STATEMENT_INFO,	 SQL_STATEMENT_IO,
+					   SQL_STATEMENT_ERRORS,   SQL_STATEMENT_ROWS,	 SQL_STATEMENT_TIME,
+					   SQL_STATEMENT_CALLS,	   SQL_STATEMENT_SECONDS };
 	struct probe *probe = user;
 	char label[SQL_DIGEST_SIZE];
 
@@ -204,6 +205,10 @@ static struct series *count_statement(struct probe *probe, const struct sql_comm
 			   1);
 	if (!command->runs || command->untimed)
 		return NULL;
+	/* The histogram's count and sum again: no one query reads those of a native one on every server. */
+	series_add(series_of(probe, SQL_STATEMENT_CALLS, key, command, digest, 0), 1);
+	series_add(series_of(probe, SQL_STATEMENT_SECONDS, key, command, digest, 0),
+		   command->end_ns - command->start_ns);
 	series = series_of(probe, SQL_STATEMENT_DURATION, key, command, digest, 0);
 	series_observe(series, command->end_ns - command->start_ns);
 	if (!own && command->statement)

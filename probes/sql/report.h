@@ -65,6 +65,8 @@ enum sql_metric {
 	SQL_ACCOUNT_SECONDS,
 	SQL_STATEMENT_ERRORS,
 	SQL_STATEMENT_ROWS,
+	SQL_STATEMENT_CALLS,
+	SQL_STATEMENT_SECONDS,
 	SQL_STATEMENT_TIME,
 	SQL_RUNNING,
 	SQL_OLDEST_STATEMENT,
@@ -117,6 +119,12 @@ enum sql_metric {
 	[SQL_STATEMENT_ROWS] = { "sonde_" set "_statement_rows_total", METRIC_COUNTER, \
 		"Rows that " title " statements returned or affected, by digest.", \
 		{ WHO_LABELS, LABEL("side"), UNBOUNDED_LABEL("digest") } }, \
+	[SQL_STATEMENT_CALLS] = { "sonde_" set "_statement_calls_total", METRIC_COUNTER, \
+		title " statements that ran, by digest.", \
+		{ WHO_LABELS, LABEL("side"), UNBOUNDED_LABEL("digest") } }, \
+	[SQL_STATEMENT_SECONDS] = { "sonde_" set "_statement_seconds_total", METRIC_COUNTER, \
+		"The time that " title " statements took, by digest.", \
+		{ WHO_LABELS, LABEL("side"), UNBOUNDED_LABEL("digest") }, .unit_ns = NS_PER_S }, \
 	[SQL_STATEMENT_TIME] = { "sonde_" set "_statement_time_seconds_total", METRIC_COUNTER, \
 		"Where the time of " title " statements went on the server, by digest.", \
 		{ WHO_LABELS, UNBOUNDED_LABEL("digest"), LABEL("state") }, .unit_ns = NS_PER_S }, \

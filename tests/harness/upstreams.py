@@ -32,6 +32,7 @@ REPLIES = {
     "redirect": OK.format("X-Accel-Redirect: /second\r\n"),
     "half_header": "HTTP/1.1 200 OK\r\nContent-",
     "half_body": "HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\nok\n",
+    "upgrade": "HTTP/1.1 101 Switching Protocols\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n",
     "mute": "",
 }
 

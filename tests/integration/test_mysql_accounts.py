@@ -108,10 +108,15 @@ def test_counts_equal_the_performance_schemas(cgroup, name):
     theirs = collections.defaultdict(collections.Counter)
     for text, schema, count, errors, rows in digests:
         theirs["count"][schema.decode()] += int(count)
+        theirs["calls"][text[:6].decode()] += int(count)
         theirs["errors"][text[:6].decode()] += int(errors)
         theirs["rows"][text[:6].decode()] += int(rows)
     assert collections.Counter(r["schema"] for r in records) == theirs["count"]
     for digest, verb in {(r["digest"], r["operation"]) for r in records}:
+        assert metrics.total("sonde_mysql_statement_calls_total", digest=digest) == theirs["calls"][verb]
+        assert metrics.total("sonde_mysql_statement_seconds_total", digest=digest) == pytest.approx(
+            metrics.total("sonde_mysql_statement_duration_seconds_sum", digest=digest)
+        )
         assert metrics.total("sonde_mysql_statement_rows_total", digest=digest) == theirs["rows"][verb]
         assert (
             metrics.total("sonde_mysql_statement_errors_total", digest=digest, error=1062)

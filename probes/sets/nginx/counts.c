@@ -90,7 +90,8 @@ const struct top_view nginx_views[] = {
 	  .figures = { { "REQS", FIGURE_COUNT, REQUESTS },
 		       { "4XX", FIGURE_COUNT, REQUESTS, { "status", "4*" } },
 		       { "5XX", FIGURE_FAULTS, REQUESTS, { "status", "5*" } },
-		       LATENCY_FIGURES(DURATION) },
+		       { "P50", FIGURE_P50, DURATION, { "status_class", "1xx", .negated = true } },
+		       { "P99", FIGURE_P99, DURATION, { "status_class", "1xx", .negated = true } } },
 	  .overview = true },
 	{ .keys = { { "peer" }, { "upstream" }, WHO_KEYS },
 	  .figures = { { "TRIES", FIGURE_COUNT, TRIES },
@@ -189,7 +190,8 @@ static void count_try(struct probe *probe, const struct task_id *task, const str
 	series_add(probe_series_from(probe, TRIES, &peer, try->status << 1 | retried, labels), 1);
 	for (size_t phase = 0; phase < NGINX_PHASES; phase++) {
 		labels[2] = phases[phase];
-		if (try->ns[phase] != NGINX_NOT_REACHED)
+		if (try->ns[phase] != NGINX_NOT_REACHED &&
+		    (phase != NGINX_RESPONSE || try->status != NGINX_UPGRADED))
 			series_observe(probe_series_from(probe, TRY_DURATION, &peer, phase, labels),
 				       try->ns[phase]);
 	}
@@ -217,16 +219,20 @@ static struct series *count_location(struct probe *probe, const struct nginx_req
 	return duration;
 }
 
-/* Returns the histogram. */
+/* Returns the histogram, if the request counts in it. */
 static struct series *count_route(struct probe *probe, const struct nginx_request *event,
 				  const struct nginx_decoded *d, const char *route)
 {
 	const char *labels[] = { label(d->server), route, label(d->method), label(d->status_class) };
 	const struct series_stem stem = probe_series_stem(probe, &event->task, labels, 2);
 	unsigned rest = d->method_number << 16 | event->status / 100;
-	struct series *duration = probe_series_from(probe, ROUTE_DURATION, &stem, 0, labels);
+	struct series *duration;
 
 	series_add(probe_series_from(probe, ROUTE_REQUESTS, &stem, rest, labels), 1);
+	/* This histogram has no label by which a query could leave them out. */
+	if (event->status == NGINX_UPGRADED)
+		return NULL;
+	duration = probe_series_from(probe, ROUTE_DURATION, &stem, 0, labels);
 	series_observe(duration, event->duration_ns);
 	return duration;
 }
@@ -256,6 +262,9 @@ void nginx_count_backend(struct probe *probe, const struct nginx_ended *ended)
 	const struct task_id *task = &ended->event->task;
 	const struct chain *chain = ended->chain;
 
+	/* It lasts as long as its client stays, so it would swamp the figures for each request. */
+	if (ended->event->status == NGINX_UPGRADED)
+		return;
 	series_add(probe_series(probe, BACKEND_REQUESTS, task, labels), 1);
 	if (chain->link != CHAIN_LINKED)
 		return;

@@ -18,6 +18,7 @@
 #define NGINX_EXITS_MAX 2048 /* between two searches */
 #define NGINX_STATUS_MAX 999
 #define NGINX_STATUS_UNKNOWN 0xffff
+#define NGINX_UPGRADED 101 /* the status of a WebSocket, or of any other upgraded connection */
 #define NGINX_METHOD_GET 2
 #define NGINX_SIGNATURE 0x50545448 /* "HTTP", with which a request starts */
 
