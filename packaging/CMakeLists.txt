@@ -7,7 +7,7 @@ set(SONDE_PACKAGE_CONTACT "sonde maintainers <sonde@example.org>" CACHE STRING
 install(TARGETS sonde)
 install(FILES sonde.8 DESTINATION ${CMAKE_INSTALL_MANDIR}/man8)
 install(FILES completion.bash RENAME sonde DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
-install(FILES grafana/sonde.json DESTINATION ${CMAKE_INSTALL_DATADIR}/sonde/grafana)
+install(DIRECTORY grafana DESTINATION ${CMAKE_INSTALL_DATADIR}/sonde FILES_MATCHING PATTERN *.json PATTERN boards EXCLUDE)
 install(FILES prometheus/alerts.yml prometheus/prometheus.yml
         DESTINATION ${CMAKE_INSTALL_DATADIR}/sonde/prometheus)
 install(FILES ${PROJECT_SOURCE_DIR}/README.md DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)

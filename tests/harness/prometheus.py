@@ -1,4 +1,4 @@
-"""A real Prometheus, version 2 (Debian 12's 2.42) or 3 (Debian unstable's), on a loopback port."""
+"""A real Prometheus, version 2 (Debian 12's 2.42) or 3 (Debian unstable's), or VictoriaMetrics."""
 
 import json
 import shutil
@@ -17,10 +17,6 @@ from harness.util import free_port
 TEXT = "PrometheusText0.0.4"
 OPENMETRICS = "OpenMetricsText1.0.0"
 PROTOBUF = "PrometheusProto"
-
-
-def _program(version):
-    return "prometheus" if version == 2 else debs.unpack("sid", "prometheus") / "usr/bin/prometheus"
 
 
 class Prometheus:
@@ -49,18 +45,23 @@ class Prometheus:
             ],
         }
         (self._directory / "prometheus.yml").write_text(json.dumps(config))
+        argv = self._command(version, native_histograms)
+        with self._log.open("w") as log:
+            self._process = subprocess.Popen(argv, stdout=log, stderr=log, cwd=self._directory)
+
+    def _command(self, version, native_histograms):
         argv = [
-            _program(version),
+            "prometheus" if version == 2 else debs.unpack("sid", "prometheus") / "usr/bin/prometheus",
             f"--config.file={self._directory}/prometheus.yml",
             f"--storage.tsdb.path={self._directory}/data",
             f"--web.listen-address={self.address}",
             "--scrape.discovery-reload-interval=100ms",
             "--enable-feature=exemplar-storage",
+            "--web.enable-remote-write-receiver",
         ]
         if native_histograms:
             argv.append("--enable-feature=native-histograms")
-        with self._log.open("w") as log:
-            self._process = subprocess.Popen(argv, stdout=log, stderr=log, cwd=self._directory)
+        return argv
 
     def __enter__(self):
         try:
@@ -78,9 +79,10 @@ class Prometheus:
         self._process.wait()
         shutil.rmtree(self._directory, ignore_errors=True)
 
-    def _open(self, path, data=None):
+    def _open(self, path, data=None, headers=None):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        return opener.open(f"http://{self.address}{path}", data, timeout=30)
+        request = urllib.request.Request(f"http://{self.address}{path}", data, headers or {})
+        return opener.open(request, timeout=30)
 
     def _ready(self):
         try:
@@ -109,9 +111,18 @@ class Prometheus:
         """The active targets, each with its `health` and `lastError`."""
         return self._api("targets")["activeTargets"]
 
+    def ask(self, path, **parameters):
+        """The `data` of any call of the query API."""
+        return self._api(path, urllib.parse.urlencode(parameters).encode())
+
     def query(self, expression):
         """The series of an instant query, each a dict with `metric` and `value` or `histogram`."""
-        return self._api("query", urllib.parse.urlencode({"query": expression}).encode())["result"]
+        return self.ask("query", query=expression)["result"]
+
+    def write(self, request):
+        """Stores a remote-write request, such as a History makes."""
+        headers = {"Content-Type": "application/x-protobuf", "Content-Encoding": "snappy"}
+        self._open("/api/v1/write", request, headers).close()
 
     def exemplars(self, expression):
         """Waits for those of the series in a query. Each has `labels`, `value` and `timestamp`."""
@@ -134,3 +145,25 @@ class Prometheus:
     def wait_for_scrape(self):
         """Waits for a successful scrape of every target that began after this call."""
         self.wait_for(f"count(up == 1 and timestamp(up) > {time.time()}) == {self._targets}")
+
+
+class VictoriaMetrics(Prometheus):
+    """Debian unstable's. It runs no rules, and scrapes the text format."""
+
+    def __init__(self, targets):
+        super().__init__(targets)
+
+    def _command(self, *_):
+        return [
+            debs.unpack("sid", "victoria-metrics") / "usr/bin/victoria-metrics",
+            f"-promscrape.config={self._directory}/prometheus.yml",
+            "-promscrape.config.strictParse=false",
+            f"-storageDataPath={self._directory}/data",
+            f"-httpListenAddr={self.address}",
+            "-search.latencyOffset=1ms",
+            "-search.disableCache",
+        ]
+
+    def write(self, request):
+        super().write(request)
+        self._open("/internal/force_flush").close()

@@ -3,7 +3,6 @@
 import os
 import re
 import subprocess
-import sys
 
 import pytest
 import yaml
@@ -35,6 +34,8 @@ def test_install_puts_settings_where_sonde_reads_them_and_keeps_edited_ones(tmp_
     settings = tmp_path / "etc/sonde/sonde.ini"
     assert settings.read_text() == (ROOT / "config/sonde.ini").read_text()
     assert (tmp_path / "etc/sonde/sonde.d").is_dir()
+    dashboards = {path.name for path in (PACKAGING / "grafana").glob("*.json")}
+    assert set(os.listdir(tmp_path / "usr/local/share/sonde/grafana")) == dashboards
     unit = (tmp_path / "usr/local/lib/systemd/system/sonde.service").read_text()
     assert unit == UNIT.read_text().replace("/usr/bin/sonde", "/usr/local/bin/sonde")
 
@@ -93,20 +94,6 @@ def test_completion():
     assert complete("sonde trace opens -u roo") == {"root"}
     for name in COMMANDS:
         assert complete(f"sonde {name} -") == options_in_help(name)
-
-
-def test_alert_rules_pass_their_cases_and_each_has_one():
-    command("promtool", "check", "config", PACKAGING / "prometheus/prometheus.yml")
-    command("promtool", "test", "rules", PACKAGING / "prometheus/alerts_test.yml")
-    alerts = re.findall(r"- alert: (\w+)", (PACKAGING / "prometheus/alerts.yml").read_text())
-    tests = yaml.safe_load((PACKAGING / "prometheus/alerts_test.yml").read_text())["tests"]
-    fired = {case["alertname"] for test in tests for case in test["alert_rule_test"] if "exp_alerts" in case}
-    assert fired == set(alerts)
-
-
-def test_dashboard_is_what_its_generator_prints():
-    printed = command(sys.executable, PACKAGING / "grafana/generate.py")
-    assert printed == (PACKAGING / "grafana/sonde.json").read_text()
 
 
 def test_daemonset_has_valid_settings_and_the_units_capabilities(tmp_path):

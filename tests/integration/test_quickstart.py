@@ -1,7 +1,6 @@
 """The newcomer's path: clone, quickstart, install, and the demo with the dashboard on it."""
 
 import contextlib
-import json
 import os
 import re
 import shutil
@@ -13,28 +12,28 @@ from pathlib import Path
 import pytest
 
 from harness.cgroup import mount_point
+from harness.dashboards import PANELS, Viewer
 from harness.metrics import Metrics
-from harness.prometheus import Prometheus
+from harness.prometheus import Prometheus, VictoriaMetrics
 from harness.sonde import SETS
 from harness.util import BUILD, ROOT, command, free_port, wait_until
 
-DASHBOARD = json.loads((ROOT / "packaging/grafana/sonde.json").read_text())
-# As Grafana would fill them in.
-VARIABLES = {"$host": ".+", "$side": "server", "$__rate_interval": "1m", "$__range": "5m"}
 EXPECTED_ROWS = {
-    "Refused opens": ["nginx [0-9a-f]{12} EACCES"],
-    "Slowest locations": ["/download shop.example"],
-    "Busiest routes": ["/api/items/{number} shop.example"],
-    "Retries": ["127.0.0.1:82 502 api"],
-    "Top origins": ["dd write backup.service", "mariadbd read mariadb.service"],
-    "Statements by disk bytes": [r"note LIKE \?"],
-    "Statements by total time": [r"SELECT \* FROM orders WHERE id = \?"],
-    "Requests by container": ["web"],
-    "Disk traffic by container": ["uploads"],
-    "Container names": ["web [0-9a-f]{12} nginx:demo"],
-    "Errors by SQLSTATE": ["23505", "42P01"],
-    "Errors by number": ["1062", "1146"],
+    ("sonde", "Requests by container"): ["web"],
+    ("sonde", "Disk traffic by container"): ["uploads"],
+    ("sonde", "Container names"): ["web [0-9a-f]{12} nginx:demo"],
+    ("sonde-opens", "Refused opens"): ["nginx web [0-9a-f]{12} EACCES"],
+    ("sonde-nginx", "Slowest locations"): ["shop.example /download"],
+    ("sonde-nginx", "Busiest routes"): ["shop.example /api/items/{number}"],
+    ("sonde-nginx", "Retries"): ["api 127.0.0.1:82 502"],
+    ("sonde-io", "Top origins"): [r"dd \w+ write backup.service", r"mariadbd \w+ read mariadb.service"],
+    ("sonde-io", "Statements by disk bytes"): [r"note LIKE \?"],
+    ("sonde-mysql", "Statements by total time"): [r"SELECT \* FROM orders WHERE id = \?"],
+    ("sonde-mysql", "Errors by number"): ["1062", "1146"],
+    ("sonde-postgres", "Errors by SQLSTATE"): ["23505", "42P01"],
 }
+# These show only what is above zero, which for the demo is a matter of chance, or does not happen.
+MAY_BE_EMPTY = ("Firing alerts", "Statements by lock wait", "Slowest peers to connect", "Oldest .* by host")
 
 
 @contextlib.contextmanager
@@ -91,23 +90,17 @@ def test_a_clone_builds_runs_installs_and_works_once_it_is_deleted(cgroup, tmp_p
     check_counts(*re.search(r"^ExecStart=(.*)", unit, re.MULTILINE)[1].split())
 
 
-def dashboard_queries():
-    for panel in DASHBOARD["panels"]:
-        for target in panel.get("targets", []):
-            query = re.sub(r"\$\w+", lambda variable: VARIABLES[variable[0]], target["expr"])
-            yield panel["title"], query
-
-
-def answers(prometheus, title, query):
-    """Whether a query gives data, and among it the rows that the demo must cause."""
-    series = [one for one in prometheus.query(query) if "histogram" in one or one["value"][1] != "NaN"]
-    rows = "\n".join(" ".join(one["metric"].values()) for one in series)
-    return series and all(re.search(pattern, rows) for pattern in EXPECTED_ROWS.get(title, []))
+def answers(prometheus, board, title):
+    """Whether a panel has data, and among it the rows that the demo must cause."""
+    rows = Viewer(prometheus).latest(board, title)
+    patterns = EXPECTED_ROWS.get((board, title), [])
+    has_data = rows or re.fullmatch("|".join(MAY_BE_EMPTY), title)
+    return has_data and all(re.search(pattern, "\n".join(rows)) for pattern in patterns)
 
 
 def check_dashboard(prometheus):
-    pending = list(dashboard_queries())
-    assert EXPECTED_ROWS.keys() <= dict(pending).keys()
+    pending = list(PANELS)
+    assert EXPECTED_ROWS.keys() <= PANELS.keys()
 
     def all_answered():
         pending[:] = [panel for panel in pending if not answers(prometheus, *panel)]
@@ -132,8 +125,9 @@ def test_demo_feeds_every_dashboard_query_and_cleans_up(tmp_path):
             Prometheus([address], 2) as classic,
             Prometheus([address], 2, native_histograms=True) as native,
             Prometheus([address], 3, True, {"always_scrape_classic_histograms": True}) as both,
+            VictoriaMetrics([address]) as victoria,
         ):
-            for prometheus in (classic, native, both):
+            for prometheus in (classic, native, both, victoria):
                 check_dashboard(prometheus)
         wait_until(lambda: "p99" in log.read_text(), "the live histogram")
 

@@ -1,0 +1,1 @@
+"""The source of the dashboards. generate.py, beside this package, writes their files."""
