@@ -82,17 +82,21 @@ const struct sql_statement *sql_read_statement(struct sql_reader *reader, const 
 {
 	struct sql_statement *statement = &reader->statement;
 	struct sql_shape *shape = &reader->shape;
+	const struct sql_recent_shape *recent = NULL;
 
-	sql_normalise(reader->dialect, shape, text, length, truncated);
+	if (reader->raw || truncated)
+		sql_normalise(reader->dialect, shape, text, length, truncated);
+	else
+		recent = sql_recall_or_normalise(&reader->recent, reader->dialect, shape, text, length);
 	*statement = (struct sql_statement){
-		.digest = shape->digest,
-		.operation = shape->operation,
+		.digest = recent ? recent->digest : shape->digest,
+		.operation = recent ? recent->operation : shape->operation,
 		.truncated = truncated,
 	};
 	statement->has_password = reader->raw && sql_redact(reader->dialect, shape, text, length, truncated);
 	if (!reader->raw || statement->has_password) {
-		text = shape->text;
-		length = shape->length;
+		text = recent ? recent->text : shape->text;
+		length = recent ? recent->length : shape->length;
 	}
 	if (length > reader->max_shown) {
 		length = sql_abridge(shape->text, text, length, reader->max_shown);

@@ -1,7 +1,7 @@
 /* From the text that was sent to what may be counted and shown of it. */
 #pragma once
 
-#include "probes/sql/normalise.h"
+#include "probes/sql/recent.h"
 
 struct sql_statement {
 	uint64_t digest;
@@ -17,6 +17,7 @@ struct sql_reader {
 	const struct sql_dialect *dialect;
 	size_t max_shown; /* a longer shape is abridged to this many bytes */
 	bool raw;
+	struct sql_recent recent;
 
 	/* The rest needs no initialisation. */
 	struct sql_statement statement;

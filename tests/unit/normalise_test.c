@@ -353,7 +353,8 @@ static void operations_come_from_the_verb(void **state)
 	}
 	for (enum sql_operation operation = SQL_OP_OTHER; operation < SQL_OP_COUNT; operation++) {
 		normalise(sql_operation_name(operation), strlen(sql_operation_name(operation)), false);
-		assert_int_equal(shape.operation, operation);
+		/* Those from COPY on are PostgreSQL's. As released, MySQL has them as OTHER. */
+		assert_int_equal(shape.operation, operation < SQL_OP_COPY ? operation : SQL_OP_OTHER);
 	}
 }
 
@@ -432,6 +433,34 @@ static void passwords_are_hidden_in_raw_text(void **state)
 		assert_false(sql_redact(&mysql_dialect, &shape, harmless[i], strlen(harmless[i]), false));
 }
 
+static void a_text_that_comes_again_is_recalled_unless_it_differs(void **state)
+{
+	static const struct {
+		const char *text, *expected;
+		bool recalled;
+	} steps[] = {
+		{ "select c from t1 where id=1", "SELECT c FROM t1 WHERE id = ?", false },
+		{ "select c from t1 where id=1", "SELECT c FROM t1 WHERE id = ?", true },
+		{ "select c from t1 where id=2345", "SELECT c FROM t1 WHERE id = ?", true },
+		{ "select c from t2 where id=2345", "SELECT c FROM t2 WHERE id = ?", false },
+		{ "select `a 1 b`", "SELECT `a 1 b`", false },
+		{ "select `a 1 b`", "SELECT `a 1 b`", true },
+		{ "select `a 2 b`", "SELECT `a 2 b`", false },
+	};
+	static struct sql_recent recent;
+
+	(void)state;
+	for (size_t i = 0; i < COUNT(steps); i++) {
+		const char *text = steps[i].text;
+
+		shape.length = 0;
+		assert_string_equal(
+			sql_recall_or_normalise(&recent, &mysql_dialect, &shape, text, strlen(text))->text,
+			steps[i].expected);
+		assert_int_equal(shape.length == 0, steps[i].recalled);
+	}
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -447,6 +476,7 @@ int main(void)
 		cmocka_unit_test(an_insert_has_one_shape_wherever_its_rows_are_cut),
 		cmocka_unit_test(no_literal_leaks_in_any_mode_at_any_cut),
 		cmocka_unit_test(long_and_deep_text_stays_in_bounds),
+		cmocka_unit_test(a_text_that_comes_again_is_recalled_unless_it_differs),
 		cmocka_unit_test(operations_come_from_the_verb),
 		cmocka_unit_test(digests_are_those_of_every_release),
 		cmocka_unit_test(passwords_are_hidden_in_raw_text),
