@@ -187,7 +187,8 @@ def _qemu_command(work, prepared, programs, kernel, systemd):
     arguments += f" cryptomgr.notests {kernel.arguments} boot={'systemd' if systemd else 'plain'}"
     share = "local,security_model=none,multidevs=remap"
     options = [
-        ("-accel", "tcg"),
+        # With a thread for each CPU, QEMU 7.2 can go on running a breakpoint that the kernel has patched out.
+        ("-accel", "tcg,thread=single"),
         ("-smp", kernel.cpus),
         ("-m", "3G"),
         ("-display", "none"),
