@@ -71,6 +71,8 @@ static bool report_set(struct doctor *doctor, size_t set, struct buffer *out)
 						    : "cannot run");
 	if (status.state == SET_FAILED)
 		put_line(out, "cause", "", status.failure);
+	if (status.state == SET_RUNNING && status.hooks)
+		put_line(out, "hooks", "", status.hooks);
 	if (status.state == SET_RUNNING && status.target_count == 0)
 		put_line(out, "found", "", "nothing to attach to yet; what starts later is picked up then");
 	for (const struct target *target = status.targets; status.target_count--; target++)

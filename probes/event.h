@@ -67,9 +67,15 @@ struct sonde_config {
 	__u32 recording;	 /* it is for every event */
 	__u32 scoped;
 	__u32 pid_namespace; /* the inode number of sonde's; 0 for the initial one */
-	__u32 ring_cpus;     /* CPUs that share a ring; 0 if there is only one ring */
-	__u32 ring_shift;    /* log2 of a ring's size */
+	__u32 ring_cpus;     /* CPUs that share a ring; 0 if there is only ever one ring */
 	__u32 never;	     /* always 0, which the verifier knows and the compiler does not */
+};
+
+/* What may change while a set's programs run. */
+enum sonde_dial {
+	DIAL_FLOOR_NS,	 /* of `wish.slowest` */
+	DIAL_RING_SHIFT, /* log2 of a ring's size */
+	DIALS
 };
 
 /* The far end of a socket. */

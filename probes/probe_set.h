@@ -98,6 +98,8 @@ struct probe_set {
 	bool caseless; /* REGEX ignores case */
 	/* No other set relies on its events, so they need not wait for it when it is flooded. */
 	bool stands_alone;
+	/* A host may have nothing for it. Its rings are small until it calls probe_expect_events(). */
+	bool may_be_idle;
 	const struct probe_service *const *services; /* that it uses; ends in NULL */
 
 	/* Helper thread: opens, loads and attaches the BPF object. Fails through probe_fail(). */
@@ -195,6 +197,19 @@ bool probe_has_typed_reads(struct probe *probe);
 /* The number of arguments of a tracepoint that is built into the kernel, or -ENOENT. Only from `load`. */
 int probe_tracepoint_arguments(struct probe *probe, const char *name);
 
+/* Whether to use the tracepoints of socket calls in place of the syscall hook. Only from `load`. */
+bool probe_has_socket_hooks(struct probe *probe);
+
+/* Whether an fexit program on this kernel function may be worth attaching. Only from `load`. */
+bool probe_may_follow_function(struct probe *probe, const char *name);
+
+/* The flag with which a hash map takes its memory entry by entry, or 0 if that is unsafe. Only from `load`.
+ */
+unsigned probe_on_demand_flag(struct probe *probe);
+
+/* For `sonde doctor`: a static text on which hooks the set has chosen. From `load` too. */
+void probe_set_hooks(struct probe *probe, const char *text);
+
 /* Any thread. Logs "SET: message". Below LOG_WARNING, only the daemon prints it. */
 void probe_log(const struct probe *probe, int priority, const char *format, ...) _printf_(3, 4);
 
@@ -204,6 +219,9 @@ struct probe *probe_service(const struct probe *probe, const struct probe_servic
 /* From `start` to `stop`. The place for what a set hands on to itself when a reload restarts it; NULL at
  * first. */
 void **probe_heirloom(struct probe *probe);
+
+/* With `may_be_idle`: gives the set rings of its `ring_size`. Cheap to repeat. */
+void probe_expect_events(struct probe *probe);
 
 /* Overrides the set's `stands_alone`. */
 void probe_set_stands_alone(struct probe *probe, bool alone);

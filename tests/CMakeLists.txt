@@ -48,7 +48,7 @@ endforeach()
 target_link_options(io_trace_test PRIVATE LINKER:--wrap=probe_await_file_job)
 find_library(pg_query pg_query REQUIRED)
 target_link_libraries(postgres_dialect_test PRIVATE ${pg_query})
-set(rig_report LINKER:--wrap=sql_report_command,--wrap=sql_report_login,--wrap=sql_report_connection,--wrap=sql_report_end)
+set(rig_report LINKER:--wrap=sql_report_command,--wrap=sql_report_login,--wrap=sql_report_connection,--wrap=sql_report_end,--wrap=sql_report_socket)
 target_link_options(postgres_framing_test PRIVATE ${rig_report})
 target_link_options(no_memory_test PRIVATE LINKER:--wrap=malloc,--wrap=calloc,--wrap=realloc)
 

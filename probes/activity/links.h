@@ -28,8 +28,9 @@ struct linker {
 	void (*on_sources)(void *user);
 	/* Returns what asked for it, until the next call; or NULL. */
 	const struct link_parent *(*on_work)(void *user, const struct link_work *work);
-	/* A client's socket, by the number of its inode, leads to a database. */
-	void (*on_database_socket)(void *user, uint32_t socket);
+	/* A client's socket, by the number of its inode, leads to a database. If it is `readable`, each of
+	 * its statements will be reported. */
+	void (*on_database_socket)(void *user, uint32_t socket, bool readable);
 	/* Whether requests have used such a socket, and nobody has told what for. */
 	bool (*socket_is_unread)(void *user, uint32_t socket);
 	uint64_t backends; /* goes up whenever a process turns out to be one */

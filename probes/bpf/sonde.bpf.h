@@ -40,10 +40,10 @@ struct {
 
 struct {
 	__uint(type, BPF_MAP_TYPE_ARRAY);
-	__uint(max_entries, 1);
+	__uint(max_entries, DIALS);
 	__type(key, __u32);
 	__type(value, __u64);
-} sonde_floor SEC(".maps");
+} sonde_dials SEC(".maps");
 
 static __always_inline void sonde_lose_many(enum loss_reason reason, __u64 events)
 {
@@ -160,18 +160,18 @@ static __always_inline void sonde_identify_process(struct task_id *task)
 	task->pid = sonde_current_pid();
 }
 
-static __always_inline __u64 sonde_floor_ns(void)
+static __always_inline __u64 sonde_dial(enum sonde_dial dial)
 {
-	__u32 key = 0;
-	const __u64 *floor = bpf_map_lookup_elem(&sonde_floor, &key);
+	__u32 key = dial;
+	const __u64 *value = bpf_map_lookup_elem(&sonde_dials, &key);
 
-	return floor ? *floor : 0;
+	return value ? *value : 0;
 }
 
 /* Whether some sink wants a record of such an event. If not, send only what the metrics need. */
 static __always_inline bool sonde_wants_record(bool failed, __u64 duration_ns)
 {
-	return RECORD_WISHED(sonde.wish, failed, duration_ns, sonde_floor_ns());
+	return RECORD_WISHED(sonde.wish, failed, duration_ns, sonde_dial(DIAL_FLOOR_NS));
 }
 
 /* Writes the whole struct. Unless it is `for_record`, what follows `pid` is unknown. */
@@ -250,7 +250,7 @@ static __always_inline __u64 sonde_wakeup_flag(void *ring, __u64 size)
 {
 	__u64 before = bpf_ringbuf_query(ring, BPF_RB_AVAIL_DATA);
 	__u64 after = before + ((size + BPF_RINGBUF_HDR_SZ + 7) & ~7ULL);
-	__u32 eighth = sonde.ring_shift - 3;
+	__u32 eighth = (sonde_dial(DIAL_RING_SHIFT) - 3) & 63;
 
 	return after >> eighth != before >> eighth && after >> eighth >= 2 ? BPF_RB_FORCE_WAKEUP
 									   : BPF_RB_NO_WAKEUP;

@@ -17,6 +17,7 @@
 
 #define X32_SYSCALL_BIT 0x40000000
 #define TS_COMPAT 0x0002
+#define ENOSYS 38
 
 static __always_inline __u32 syscall_number_asked(const struct pt_regs *regs)
 {
@@ -27,6 +28,12 @@ static __always_inline __u32 syscall_number_asked(const struct pt_regs *regs)
 static __always_inline bool syscall_is_compat(const struct pt_regs *regs __attribute__((unused)))
 {
 	return CURRENT(thread_info.status) & TS_COMPAT;
+}
+
+/* For a hook inside the kernel: false if the task is past its syscall, and doing what was queued for it. */
+static __always_inline bool syscall_is_under_way(const struct pt_regs *regs)
+{
+	return (long)regs->ax == -ENOSYS;
 }
 
 /*
@@ -41,7 +48,7 @@ static __always_inline bool syscall_is_compat(const struct pt_regs *regs __attri
 		key >= SYSCALL_COMPAT ? (__u32)narrow_ : native_;                                            \
 	})
 
-/* `index` is a constant from 0 to 3. */
+/* `index` is a constant from 0 to 4. */
 static __always_inline __u64 syscall_argument(const struct pt_regs *regs, __u32 key, int index)
 {
 	switch (index) {
@@ -51,8 +58,10 @@ static __always_inline __u64 syscall_argument(const struct pt_regs *regs, __u32 
 		return SYSCALL_REGISTER(si, cx);
 	case 2:
 		return SYSCALL_REGISTER(dx, dx);
-	default:
+	case 3:
 		return SYSCALL_REGISTER(r10, si);
+	default:
+		return SYSCALL_REGISTER(r8, di);
 	}
 }
 
@@ -70,13 +79,19 @@ static __always_inline bool syscall_is_compat(const struct pt_regs *regs)
 	return regs->pstate & PSR_MODE32_BIT;
 }
 
+static __always_inline bool syscall_is_under_way(const struct pt_regs *regs)
+{
+	return regs->regs[0] == regs->orig_x0;
+}
+
 static __always_inline __u64 syscall_argument(const struct pt_regs *regs, __u32 key, int index)
 {
 	/* The result has overwritten the first register. */
 	__u64 value = index == 0   ? regs->orig_x0
 		      : index == 1 ? regs->regs[1]
 		      : index == 2 ? regs->regs[2]
-				   : regs->regs[3];
+		      : index == 3 ? regs->regs[3]
+				   : regs->regs[4];
 
 	return key >= SYSCALL_COMPAT ? (__u32)value : value;
 }

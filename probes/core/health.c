@@ -222,6 +222,7 @@ void probes_status(const struct probes *probes, size_t set, struct set_status *s
 	*status = (struct set_status){
 		.state = instance->state,
 		.failure = instance->state == SET_FAILED ? instance->failure : "",
+		.hooks = instance->hooks,
 		.targets = instance->targets,
 		.target_count = instance->target_count,
 		.metrics = instance->probe.metrics,

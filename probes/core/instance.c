@@ -281,7 +281,7 @@ void instance_start(struct probes *probes, struct slot *slot)
 	instance->settings = settings;
 	instance->ring_cpus = probes->ring_cpus;
 	instance->state = SET_STARTING;
-	instance->losses_fd = instance->floor_fd = instance->scope_fd = -1;
+	instance->losses_fd = instance->dials_fd = instance->scope_fd = -1;
 	instance->rings.on_event = on_event;
 	instance->rings.user = instance;
 	instance->rings.stands_alone = settings->set->stands_alone;

@@ -50,7 +50,8 @@ struct instance {
 	const struct bpf_map *lent[SERVICE_MAPS_MAX];
 
 	struct rings rings;
-	int losses_fd, floor_fd;
+	bool rings_are_due; /* it has only its first, small ring */
+	int losses_fd, dials_fd;
 	uint64_t events;
 	uint64_t lost_in_user[LOSS_REASONS];
 	uint64_t unallocated;	     /* events for whose series there was no memory */
@@ -68,6 +69,7 @@ struct instance {
 
 	struct target targets[PROBE_TARGETS_MAX];
 	size_t target_count;
+	const char *hooks;
 
 	struct {
 		size_t first_value; /* past the WHO labels, if it has them */
@@ -164,6 +166,9 @@ void loader_release(struct instance *instance);
 uint64_t loader_skipped(struct instance *instance);
 int loader_set_scope(struct instance *instance);
 void loader_set_floor(struct instance *instance, uint64_t floor_ns);
+
+/* hooks.c. It has called probe_fail() if the environment asks for hooks that there are not. */
+int hooks_check(struct probe *probe);
 
 /* health.c: what sonde says about its sets. */
 int health_init(struct probes *probes);

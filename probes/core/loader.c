@@ -11,6 +11,9 @@
 #include "probes/host/uprobe.h"
 
 #define INITIAL_PID_NAMESPACE 0xEFFFFFFCU
+/* The ring of a set that has found nothing to watch. It wakes sonde as if it had only 1 KiB. */
+#define FIRST_RING_BYTES ((size_t)256 * 1024)
+#define FIRST_RING_SHIFT 10
 
 int probe_fail(struct probe *probe, int error, const char *format, ...)
 {
@@ -67,7 +70,7 @@ int loader_set_scope(struct instance *instance)
 void loader_set_floor(struct instance *instance, uint64_t floor_ns)
 {
 	if (floor_ns != instance->probe.floor_ns &&
-	    bpf_map_update_elem(instance->floor_fd, &(__u32){ 0 }, &floor_ns, BPF_ANY) == 0)
+	    bpf_map_update_elem(instance->dials_fd, &(__u32){ DIAL_FLOOR_NS }, &floor_ns, BPF_ANY) == 0)
 		instance->probe.floor_ns = floor_ns;
 }
 
@@ -75,9 +78,14 @@ static int create_maps(struct instance *instance)
 {
 	return create_map(&instance->losses_fd, BPF_MAP_TYPE_PERCPU_ARRAY, "sonde_losses", sizeof(__u64),
 			  LOSS_REASONS)
-		       ?: create_map(&instance->floor_fd, BPF_MAP_TYPE_ARRAY, "sonde_floor", sizeof(__u64), 1)
+		       ?: create_map(&instance->dials_fd, BPF_MAP_TYPE_ARRAY, "sonde_dials", sizeof(__u64), DIALS)
 		       ?: create_map(&instance->scope_fd, BPF_MAP_TYPE_CGROUP_ARRAY, "sonde_scope",
 				     sizeof(__u32), 1);
+}
+
+static int set_wake_shift(struct instance *instance, uint64_t shift)
+{
+	return bpf_map_update_elem(instance->dials_fd, &(__u32){ DIAL_RING_SHIFT }, &shift, BPF_ANY);
 }
 
 static int create_rings(struct instance *instance)
@@ -91,7 +99,27 @@ static int create_rings(struct instance *instance)
 		return cpus;
 	while (size < instance->settings->ring_size)
 		size *= 2;
-	return rings_open(&instance->rings, group ? (cpus + group - 1) / group : 1, size);
+	instance->rings_are_due = instance->probe.set->may_be_idle && size > FIRST_RING_BYTES;
+	return rings_open(&instance->rings, group ? (cpus + group - 1) / group : 1, size,
+			  instance->rings_are_due ? FIRST_RING_BYTES : 0)
+		       ?: set_wake_shift(instance,
+					 instance->rings_are_due ? FIRST_RING_SHIFT : __builtin_ctzl(size));
+}
+
+void probe_expect_events(struct probe *probe)
+{
+	struct instance *instance = instance_of(probe);
+	int r;
+
+	if (!instance->rings_are_due)
+		return;
+	instance->rings_are_due = false;
+	r = rings_grow(&instance->rings);
+	r = r ?: set_wake_shift(instance, __builtin_ctzl(instance->rings.size));
+	if (r < 0)
+		probe_log(probe, LOG_WARNING,
+			  "cannot enlarge its ring to ring_size, so a burst of events may be lost: %s",
+			  strerror(-r));
 }
 
 /* Events carry the kernel's monotonic time, and are drained by comparing it with ours. */
@@ -108,7 +136,7 @@ static bool clock_is_shifted(void)
 int loader_prepare(struct instance *instance)
 {
 	struct probe *probe = &instance->probe;
-	int r = capabilities_check(probe);
+	int r = hooks_check(probe) ?: capabilities_check(probe);
 
 	if (r < 0)
 		return r;
@@ -148,29 +176,6 @@ const struct btf *probe_kernel_btf(struct probe *probe)
 	if (!instance->kernel_btf)
 		instance->kernel_btf = btf__parse_raw(KERNEL_BTF_PATH);
 	return instance->kernel_btf;
-}
-
-bool probe_has_typed_reads(struct probe *probe)
-{
-	const struct btf *btf = probe_kernel_btf(probe);
-
-	return btf && btf__find_by_name_kind(btf, "bpf_rdonly_cast", BTF_KIND_FUNC) > 0;
-}
-
-int probe_tracepoint_arguments(struct probe *probe, const char *name)
-{
-	const struct btf *btf = probe_kernel_btf(probe);
-	const struct btf_type *type;
-	char type_name[128];
-	int id;
-
-	snprintf(type_name, sizeof(type_name), "btf_trace_%s", name);
-	id = btf ? btf__find_by_name_kind(btf, type_name, BTF_KIND_TYPEDEF) : -1;
-	if (id < 0)
-		return -ENOENT;
-	/* A pointer to a function, whose first parameter is not the tracepoint's. */
-	type = btf__type_by_id(btf, btf__type_by_id(btf, id)->type);
-	return btf_vlen(btf__type_by_id(btf, type->type)) - 1;
 }
 
 static uint64_t skipped_runs(int fd)
@@ -227,8 +232,7 @@ static int set_constants(struct instance *instance, struct bpf_object *object)
 		.wish = instance->probe.wish,
 		.recording = instance->probe.recording,
 		.scoped = instance->probe.scope != NULL,
-		.ring_cpus = instance->rings.count > 1 ? instance->ring_cpus : 0,
-		.ring_shift = __builtin_ctzl(instance->rings.rings[0].size),
+		.ring_cpus = instance->rings.is_direct ? 0 : instance->ring_cpus,
 	};
 	struct stat namespace;
 
@@ -250,7 +254,7 @@ static int share_maps(struct instance *instance, struct bpf_object *object)
 
 	r = r ?: share_map(object, "sonde_rings", instance->rings.array_fd);
 	r = r ?: share_map(object, "sonde_losses", instance->losses_fd);
-	r = r ?: share_map(object, "sonde_floor", instance->floor_fd);
+	r = r ?: share_map(object, "sonde_dials", instance->dials_fd);
 	r = r ?: share_map(object, "sonde_scope", instance->scope_fd);
 	for (size_t i = 0; i < SERVICES_MAX; i++) {
 		const struct instance *service = instance->services[i].instance;
@@ -345,6 +349,6 @@ void loader_release(struct instance *instance)
 	instance->program_count = 0;
 	rings_close(&instance->rings);
 	closep(&instance->losses_fd);
-	closep(&instance->floor_fd);
+	closep(&instance->dials_fd);
 	closep(&instance->scope_fd);
 }

@@ -60,6 +60,7 @@ enum set_state {
 struct set_status {
 	enum set_state state;
 	const char *failure;
+	const char *hooks; /* which kind it has chosen, or NULL */
 	const struct target *targets;
 	size_t target_count;
 	struct metric *const *metrics; /* ends in NULL; NULL unless it is counting */

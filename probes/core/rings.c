@@ -26,7 +26,7 @@ static int ring_open(struct ring *ring, size_t size)
 	size_t page = sysconf(_SC_PAGESIZE);
 	void *mapping;
 
-	ring->size = size;
+	*ring = (struct ring){ .size = size, .head_ns = NO_EVENT };
 	ring->fd = bpf_map_create(BPF_MAP_TYPE_RINGBUF, "sonde_ring", 0, 0, size, NULL);
 	if (ring->fd < 0)
 		return ring->fd;
@@ -43,28 +43,73 @@ static int ring_open(struct ring *ring, size_t size)
 	return 0;
 }
 
-int rings_open(struct rings *rings, size_t count, size_t size)
+static void ring_close(struct ring *ring)
+{
+	if (ring->consumer)
+		munmap(ring->consumer, sysconf(_SC_PAGESIZE));
+	if (ring->producer)
+		munmap(ring->producer, ring->mapped);
+	closep(&ring->fd);
+}
+
+static int ring_watch(const struct rings *rings, struct ring *ring)
+{
+	/* Edge-triggered: a ring is readable whenever it holds an event, and we want only the wake-ups. */
+	int r = sd_event_add_io(rings->loop, &ring->source, ring->fd, EPOLLIN | EPOLLET, rings->on_wake,
+				rings->wake_user);
+
+	return MIN(r, 0);
+}
+
+/* A ring is counted only once it can be drained. */
+static int add_ring(struct rings *rings, size_t size)
+{
+	struct ring *ring = &rings->rings[rings->count];
+	int r = ring_open(ring, size);
+
+	if (r == 0 && rings->loop)
+		r = ring_watch(rings, ring);
+	if (r == 0)
+		rings->count++;
+	else
+		ring_close(ring);
+	return r;
+}
+
+/* This waits for an RCU grace period. */
+static int give_last_ring(const struct rings *rings, __u32 group)
+{
+	return bpf_map_update_elem(rings->array_fd, &group, &rings->rings[rings->count - 1].fd, BPF_ANY);
+}
+
+int rings_open(struct rings *rings, size_t groups, size_t size, size_t first_size)
 {
 	LIBBPF_OPTS(bpf_map_create_opts, options);
-	int r = 0;
+	int r;
 
 	rings->array_fd = -1;
-	rings->rings = calloc(count, sizeof(struct ring));
-	if (!rings->rings)
-		return -ENOMEM;
-	while (r == 0 && rings->count < count)
-		r = ring_open(&rings->rings[rings->count++], size);
+	rings->groups = groups;
+	rings->size = size;
+	rings->is_direct = groups == 1 && !first_size;
+	rings->rings = calloc(groups + 1, sizeof(struct ring));
+	r = rings->rings ? add_ring(rings, first_size ?: size) : -ENOMEM;
 	if (r < 0)
 		return r;
 	options.inner_map_fd = rings->rings[0].fd;
 	rings->array_fd = bpf_map_create(BPF_MAP_TYPE_ARRAY_OF_MAPS, "sonde_rings", sizeof(__u32),
-					 sizeof(__u32), count, &options);
-	if (rings->array_fd < 0)
-		return rings->array_fd;
-	/* Each insertion waits for an RCU grace period, and a single ring is not reached through the array.
-	 */
-	for (__u32 i = 0; r == 0 && count > 1 && i < count; i++)
-		r = bpf_map_update_elem(rings->array_fd, &i, &rings->rings[i].fd, BPF_ANY);
+					 sizeof(__u32), groups, &options);
+	r = MIN(rings->array_fd, 0);
+	for (size_t group = 0; r == 0 && !rings->is_direct && group < groups; group++)
+		r = (group && !first_size ? add_ring(rings, size) : 0) ?: give_last_ring(rings, group);
+	return r;
+}
+
+int rings_grow(struct rings *rings)
+{
+	int r = 0;
+
+	for (size_t group = 0; r == 0 && group < rings->groups; group++)
+		r = add_ring(rings, rings->size) ?: give_last_ring(rings, group);
 	return r;
 }
 
@@ -72,13 +117,8 @@ void rings_close(struct rings *rings)
 {
 	if (!rings->rings)
 		return;
-	for (struct ring *ring = rings->rings; ring < rings->rings + rings->count; ring++) {
-		if (ring->consumer)
-			munmap(ring->consumer, sysconf(_SC_PAGESIZE));
-		if (ring->producer)
-			munmap(ring->producer, ring->mapped);
-		closep(&ring->fd);
-	}
+	for (size_t i = 0; i < rings->count; i++)
+		ring_close(&rings->rings[i]);
 	closep(&rings->array_fd);
 	free(TAKE_PTR(rings->rings));
 	rings->count = 0;
@@ -88,14 +128,17 @@ int rings_watch(struct rings *rings, sd_event *loop, sd_event_io_handler_t on_wa
 {
 	int r = 0;
 
-	/* Edge-triggered: a ring is readable whenever it holds an event, and we want only the wake-ups. */
-	for (struct ring *ring = rings->rings; r >= 0 && ring < rings->rings + rings->count; ring++)
-		r = sd_event_add_io(loop, &ring->source, ring->fd, EPOLLIN | EPOLLET, on_wake, user);
-	return MIN(r, 0);
+	rings->loop = loop;
+	rings->on_wake = on_wake;
+	rings->wake_user = user;
+	for (size_t i = 0; r == 0 && i < rings->count; i++)
+		r = ring_watch(rings, &rings->rings[i]);
+	return r;
 }
 
 void rings_unwatch(struct rings *rings)
 {
+	rings->loop = NULL;
 	for (size_t i = 0; i < rings->count; i++)
 		rings->rings[i].source = sd_event_source_disable_unref(rings->rings[i].source);
 }

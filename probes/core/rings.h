@@ -27,8 +27,12 @@ struct ring {
 /* The rings of one set: one for each group of CPUs, since each ring is one lock. */
 struct rings {
 	struct ring *rings;
-	size_t count;
-	int array_fd; /* the array of them, for BPF */
+	size_t count, groups, size;
+	int array_fd;	/* for BPF: the ring of each group */
+	bool is_direct; /* there is only ever one, so BPF does without the array */
+	sd_event *loop; /* while they are watched */
+	sd_event_io_handler_t on_wake;
+	void *wake_user;
 	void (*on_event)(void *user, const void *event, size_t size);
 	void *user;
 	bool stands_alone; /* no other set relies on its events */
@@ -36,8 +40,13 @@ struct rings {
 	struct rings *prev, *next;
 };
 
-/* `size` is that of each ring, a power of two. `rings` starts zeroed; close it even if this fails. */
-int rings_open(struct rings *rings, size_t count, size_t size);
+/*
+ * `size` is that of each group's ring, a power of two. With a `first_size`, all share one ring of that size
+ * until rings_grow(). `rings` starts zeroed; close it even if this fails.
+ */
+int rings_open(struct rings *rings, size_t groups, size_t size, size_t first_size);
+/* Once at most, and during a drain too. The first ring stays, since a program may be writing to it. */
+int rings_grow(struct rings *rings);
 void rings_close(struct rings *rings);
 
 /* Calls `on_wake` when the kernel asks for a drain. */

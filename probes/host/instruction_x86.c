@@ -93,11 +93,12 @@ static bool decode(const uint8_t *bytes, size_t size, uint64_t address, struct i
 	if (decoded.operand_count_visible == 2 && decoded.operand_width >= 32)
 		find_effect(decoded.mnemonic, operands, ret);
 	for (const ZydisDecodedOperand *operand = operands; operand < operands + decoded.operand_count;
-	     operand++)
-		if (operand->type == ZYDIS_OPERAND_TYPE_REGISTER &&
-		    (operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE) &&
-		    number_of(operand->reg.value) != NO_REGISTER)
-			ret->written |= 1U << number_of(operand->reg.value);
+	     operand++) {
+		int number = operand->type == ZYDIS_OPERAND_TYPE_REGISTER ? number_of(operand->reg.value) : NO_REGISTER;
+
+		if (number >= 0 && (operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE))
+			ret->written |= 1U << number;
+	}
 	return true;
 }
 

@@ -26,7 +26,8 @@ enum capture_kind {
 	CAPTURE_CIPHERTEXT, /* encrypted bytes passed outside any probed function; a handshake always does */
 	CAPTURE_EOF,	    /* a read gave no bytes */
 	CAPTURE_BROKEN,	    /* the call failed, since the other end has gone */
-	CAPTURE_CLOSED,	    /* by the thread that last used it; only a sweep finds other closes */
+	CAPTURE_CLOSED, /* by the thread that last used it; where closes are hooked at all. A sweep finds the
+			   rest. */
 };
 
 enum capture_stage {

@@ -1,33 +1,38 @@
 /*
- * The hooks that see the bytes of stream sockets, for every protocol. Plain text is read at the exit of the
- * read and write syscalls, and TLS at the return of OpenSSL's functions. call.bpf.h says where a call goes
- * from here.
+ * The hooks that see the bytes of stream sockets, for every protocol. Plain text is read as a socket has
+ * moved it, or on older kernels at the exit of the read and write syscalls. TLS is read at the return of
+ * OpenSSL's functions. call.bpf.h says where a call goes from here.
  *
  * It is blind to other TLS libraries, and to what transfer.bpf.h and tls.bpf.h cannot see.
  */
+#include "probes/sockets/messages.bpf.h"
 #include "probes/sockets/tls.bpf.h"
 
 #define EPIPE 32
 #define ECONNRESET 104
+#define TCP_LISTEN 10
 
 struct server_name server_names[CAPTURE_PROTOCOLS_MAX * CAPTURE_SERVER_NAMES_MAX];
 
 /*
- * At its exec a server has no libraries yet. It sets its umask soon after, well before its first client. One
- * that goes on to daemonise has another PID by the time it listens.
+ * A server is announced twice. The first time is well before its first client. By the time it listens it has
+ * its libraries, and if it daemonises, its last PID.
  */
-static __always_inline void note_server(void)
+static __always_inline int note_server(void)
 {
 	struct server_event event = { 0 };
 
+	if (!task_is_watched())
+		return 0;
 	sonde_current_comm(event.comm);
 	for (int i = 0; i < CAPTURE_PROTOCOLS_MAX * CAPTURE_SERVER_NAMES_MAX; i++) {
 		if (!server_name_matches(&server_names[i], (const __u64 *)event.comm))
 			continue;
 		event.pid = sonde_current_pid_inline();
 		sonde_submit_urgent(&event, sizeof(event));
-		return;
+		break;
 	}
+	return 0;
 }
 
 /* By the time close() returns, its descriptor leads nowhere. So each thread's last socket is remembered. */
@@ -76,6 +81,29 @@ static __always_inline bool find_closed_socket(__u32 fd, struct socket_id *id)
 	return !socket_is_open(id);
 }
 
+static __always_inline bool says_nothing(long result)
+{
+	return result < 0 && result != -EPIPE && result != -ECONNRESET;
+}
+
+static __always_inline enum capture_kind kind_of(long result)
+{
+	return result > 0 ? CAPTURE_BYTES : result ? CAPTURE_BROKEN : CAPTURE_EOF;
+}
+
+/* For a call that has its kind and its transfer. */
+static __always_inline int pass_on(void *ctx, struct capture_call *call, const struct pt_regs *regs,
+				   const struct socket_id *id, struct socket_mark mark, bool marked)
+{
+	call->socket = *id;
+	call->mark = mark;
+	call->stack = regs->sp;
+	call->stage = marked ? CAPTURE_DELIVERING : CAPTURE_RECOGNISING;
+	call->asked = 0;
+	capture_route(ctx, call, &capture_on_exit);
+	return 0;
+}
+
 static __always_inline int take_syscall(void *ctx, struct pt_regs *regs, long result, bool typed)
 {
 	__u32 key = syscall_number(regs), fd = syscall_argument(regs, 0, 0);
@@ -84,13 +112,10 @@ static __always_inline int take_syscall(void *ctx, struct pt_regs *regs, long re
 	struct socket_id id;
 	bool marked;
 
-	if (result < 0 && result != -EPIPE && result != -ECONNRESET)
+	if (says_nothing(result))
 		return 0;
-	if (key == SYSCALL_UMASK || key == SYSCALL_LISTEN) {
-		if (task_is_watched())
-			note_server();
-		return 0;
-	}
+	if (key == SYSCALL_UMASK || key == SYSCALL_LISTEN)
+		return note_server();
 	if (!(key == SYSCALL_CLOSE ? find_closed_socket(fd, &id)
 	      : typed		   ? socket_identify_typed(fd, &id)
 				   : socket_identify(fd, &id)))
@@ -108,19 +133,82 @@ static __always_inline int take_syscall(void *ctx, struct pt_regs *regs, long re
 		if (!transfer_from_syscall(&call->transfer, regs, key, result) ||
 		    (!result && !call->transfer.inbound))
 			return 0;
-		call->kind = result > 0 ? CAPTURE_BYTES : result ? CAPTURE_BROKEN : CAPTURE_EOF;
+		call->kind = kind_of(result);
 		remember_socket(fd, &id);
 	}
-	call->socket = id;
-	call->mark = mark;
-	call->stack = regs->sp;
-	call->stage = marked ? CAPTURE_DELIVERING : CAPTURE_RECOGNISING;
-	call->asked = 0;
-	capture_route(ctx, call, &capture_on_exit);
-	return 0;
+	return pass_on(ctx, call, regs, &id, mark, marked);
 }
 
-/* One of these two is loaded. */
+/* Whether the next program is attached to sys_exit as well, since no socket hook shows a close. */
+bool closes_are_hooked;
+
+static __always_inline struct pt_regs *current_registers(void)
+{
+	return (struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf());
+}
+
+/*
+ * On sock_send_length and sock_recv_length, whose arguments start with the socket and the result. It is one
+ * program, since the kernel keeps only a single one from running twice at once on a CPU. The hooks also fire
+ * for io_uring, and for the kernel's own sockets, during some other syscall.
+ */
+SEC("raw_tp")
+int capture_socket(struct bpf_raw_tracepoint_args *ctx)
+{
+	__u64 first = ctx->args[0];
+	long result = (int)ctx->args[1];
+	struct capture_call *call;
+	struct socket_mark mark;
+	struct pt_regs *regs;
+	struct socket_id id;
+	bool marked, moved;
+	__u32 key, fd;
+
+	if (says_nothing(result) && !messages_are_used)
+		return 0;
+	if (closes_are_hooked && first == (__u64)current_registers()) {
+		regs = TYPED(struct pt_regs, first);
+		return syscall_key(regs) == SYSCALL_CLOSE ? take_syscall(ctx, regs, result, true) : 0;
+	}
+	if (!socket_identify_stream(first, &id))
+		return 0;
+	marked = socket_mark_load(&id, &mark);
+	if (mark.class == SOCKET_OTHER || !task_is_watched())
+		return 0;
+	regs = current_registers();
+	key = syscall_key(regs);
+	fd = syscall_argument(regs, 0, 0);
+	call = capture_call_at(CAPTURE_AT_EXIT);
+	if (!call || !(syscall_reads(key) || syscall_writes(key)) || !syscall_is_under_way(regs) ||
+	    inode_of_descriptor(fd) != id.inode)
+		return 0;
+	moved = transfer_from_syscall(&call->transfer, regs, key, result);
+	if (call->transfer.form == TRANSFER_MESSAGES)
+		transfer_take_message(&call->transfer, regs, &id, result);
+	if (!moved || says_nothing(result) || (!result && !call->transfer.inbound))
+		return 0;
+	call->kind = kind_of(result);
+	if (closes_are_hooked)
+		remember_socket(fd, &id);
+	else if (call->kind == CAPTURE_BROKEN && !call->transfer.inbound)
+		call->kind = CAPTURE_CLOSED; /* a server that cannot answer gives up */
+	return pass_on(ctx, call, regs, &id, mark, marked);
+}
+
+SEC("tp_btf/sched_process_exec")
+int BPF_PROG(capture_exec)
+{
+	return note_server();
+}
+
+SEC("tp_btf/inet_sock_set_state")
+int BPF_PROG(capture_listen, struct sock *sk __attribute__((unused)), int before __attribute__((unused)),
+	     int now)
+{
+	return now == TCP_LISTEN ? note_server() : 0;
+}
+
+/* Where those cannot be had, one of these two is loaded. */
 SYSCALL_PROGRAM(capture_syscall)
 {
 	return take_syscall(ctx, regs, result, false);

@@ -15,7 +15,8 @@
 
 struct capture {
 	struct capture_bpf *bpf;
-	struct bpf_link *entry_link;
+	bool by_socket; /* or else by syscall */
+	struct bpf_link *entry_link, *close_link, *send_link, *receive_link;
 	struct registration {
 		struct probe *probe; /* NULL if the place is free */
 		struct capture_protocol protocol;
@@ -61,17 +62,52 @@ static int set_programs(struct capture *capture, __u32 place, const struct captu
 	return 0;
 }
 
-static int update_entry_hook(struct capture *capture)
+static int attach_to(const struct capture *capture, const char *tracepoint, struct bpf_link **link)
+{
+	if (!*link)
+		*link = bpf_program__attach_raw_tracepoint(capture->bpf->progs.capture_socket, tracepoint);
+	return *link ? 0 : -errno;
+}
+
+/* A client's clock starts as its write does, and stops at its close if it gives up. */
+static int update_client_hooks(struct capture *capture)
 {
 	bool wanted = false;
 
 	for (size_t i = 0; i < CAPTURE_PROTOCOLS_MAX; i++)
 		wanted |= capture->registrations[i].protocol.wants_write_starts;
-	if (!wanted)
+	if (!wanted) {
 		bpf_link__destroy(TAKE_PTR(capture->entry_link));
-	else if (!capture->entry_link)
+		bpf_link__destroy(TAKE_PTR(capture->close_link));
+		return 0;
+	}
+	if (!capture->entry_link)
 		capture->entry_link = bpf_program__attach(capture->bpf->progs.capture_entry);
-	return wanted && !capture->entry_link ? -errno : 0;
+	if (!capture->entry_link)
+		return -errno;
+	/* It stays set, since the program may still be running there after its link has gone. */
+	capture->bpf->bss->closes_are_hooked = capture->by_socket;
+	return capture->by_socket ? attach_to(capture, "sys_exit", &capture->close_link) : 0;
+}
+
+/* A tail call reaches only a program of its caller's kind. */
+static int retype_for_syscalls(struct bpf_program *program)
+{
+	return bpf_program__set_type(program, BPF_PROG_TYPE_TRACING)
+		       ?: bpf_program__set_expected_attach_type(program, BPF_TRACE_RAW_TP)
+		       ?: bpf_program__set_attach_target(program, 0, "sys_exit");
+}
+
+int capture_prepare(struct probe *probe, struct capture_programs programs)
+{
+	bool by_socket = capture_of(probe)->by_socket;
+	int r = by_socket ? 0 : retype_for_syscalls(programs.ask) ?: retype_for_syscalls(programs.call);
+
+	probe_set_hooks(probe,
+			by_socket ? "sock_send_length and sock_recv_length, which only socket calls pay for"
+				  : "sys_exit, which every syscall pays for");
+	return r < 0 ? probe_fail(probe, r, "cannot fit its programs to the syscall hook: %s", strerror(-r))
+		     : 0;
 }
 
 /* A socket that no protocol would have may be the newcomer's. The others know theirs without a mark. */
@@ -107,7 +143,7 @@ int capture_register(struct probe *probe, const struct capture_protocol *protoco
 				  CAPTURE_PROTOCOLS_MAX);
 	capture->registrations[place] = (struct registration){ probe, *protocol };
 	server_names_compile(protocol->server_names, names_of(capture, place));
-	r = update_entry_hook(capture);
+	r = update_client_hooks(capture);
 	r = r ?: set_programs(capture, place, protocol);
 	r = r ?: clear_marks(capture);
 	r = r ?: capture_look_for_servers(probe);
@@ -124,7 +160,7 @@ void capture_unregister(struct probe *probe)
 		capture->registrations[place] = (struct registration){ 0 };
 		memset(names_of(capture, place), 0, CAPTURE_SERVER_NAMES_MAX * sizeof(struct server_name));
 		set_programs(capture, place, NULL);
-		update_entry_hook(capture);
+		update_client_hooks(capture);
 	}
 }
 
@@ -160,7 +196,7 @@ static int lend_maps(struct probe *probe, const struct capture_bpf *bpf)
 	return r;
 }
 
-static int load(struct probe *probe)
+static int hook_syscalls(struct probe *probe, struct bpf_program *program)
 {
 	static const unsigned syscalls[] = {
 		SYSCALL_READ,	  SYSCALL_WRITE,    SYSCALL_READV,    SYSCALL_WRITEV,
@@ -168,7 +204,21 @@ static int load(struct probe *probe)
 		SYSCALL_RECVMSG,  SYSCALL_SENDMSG,  SYSCALL_RECVMMSG, SYSCALL_SENDMMSG,
 		SYSCALL_SENDFILE, SYSCALL_UMASK,    SYSCALL_LISTEN,   SYSCALL_CLOSE,
 	};
-	bool typed = probe_has_typed_reads(probe);
+
+	return probe_hook_syscalls(probe, program, syscalls, ELEMENTSOF(syscalls));
+}
+
+static int hook_sockets(struct probe *probe, struct capture *capture)
+{
+	int r = attach_to(capture, "sock_send_length", &capture->send_link)
+			?: attach_to(capture, "sock_recv_length", &capture->receive_link);
+
+	return r < 0 ? probe_fail(probe, r, "cannot hook the calls on sockets: %s", strerror(-r)) : 0;
+}
+
+static int load(struct probe *probe)
+{
+	bool typed = probe_has_typed_reads(probe), by_socket = probe_has_socket_hooks(probe);
 	unsigned tls_entries = TLS_CALLS_MAX + LRU_ENTRIES_PER_CPU * MAX(libbpf_num_possible_cpus(), 1);
 	struct capture *capture = probe->state;
 	struct capture_bpf *bpf = capture->bpf = capture_bpf__open_opts(probe_open_options(probe));
@@ -180,14 +230,18 @@ static int load(struct probe *probe)
 	bpf_map__set_max_entries(bpf->maps.tls_threads, tls_entries);
 	bpf_map__set_max_entries(bpf->maps.tls_sessions, tls_entries);
 	bpf_program__set_autoload(bpf->progs.capture_syscall, !typed);
-	bpf_program__set_autoload(bpf->progs.capture_typed, typed);
+	bpf_program__set_autoload(bpf->progs.capture_typed, typed && !by_socket);
+	bpf_program__set_autoload(bpf->progs.capture_socket, by_socket);
+	bpf_program__set_autoload(bpf->progs.capture_exec, by_socket);
+	bpf_program__set_autoload(bpf->progs.capture_listen, by_socket);
+	capture->by_socket = by_socket;
 	bpf_program__set_autoattach(bpf->progs.capture_entry, false);
 	r = probe_load(probe, bpf->skeleton);
 	r = r ?: lend_maps(probe, bpf);
-	r = r
-		    ?: probe_hook_syscalls(probe,
-					   typed ? bpf->progs.capture_typed : bpf->progs.capture_syscall,
-					   syscalls, ELEMENTSOF(syscalls));
+	if (r == 0)
+		r = by_socket ? hook_sockets(probe, capture)
+			      : hook_syscalls(probe,
+					      typed ? bpf->progs.capture_typed : bpf->progs.capture_syscall);
 	return r ?: probe_attach(probe, bpf->skeleton);
 }
 
@@ -195,6 +249,8 @@ static void unload(struct probe *probe)
 {
 	struct capture *capture = probe->state;
 
+	bpf_link__destroy(capture->send_link);
+	bpf_link__destroy(capture->receive_link);
 	capture_bpf__destroy(capture->bpf);
 }
 

@@ -12,7 +12,7 @@
 extern const struct probe_service capture_service;
 
 struct capture_programs {
-	const struct bpf_program *ask, *call, *entry, *tls_ask, *tls_call;
+	struct bpf_program *ask, *call, *entry, *tls_ask, *tls_call;
 };
 
 /* Those that CAPTURE_PROTOCOL(name) has made in a skeleton. */
@@ -25,7 +25,7 @@ struct capture_protocol {
 	struct capture_programs programs;
 
 	/* The rest is optional. */
-	/* To have NAME_write_begins() called. Every syscall on the machine pays for one more hook. */
+	/* To have NAME_write_begins() called. Every syscall on the machine then pays for two hooks. */
 	bool wants_write_starts;
 	/* The names of its servers' processes, in which a last "*" stands for any rest. Ends at a NULL. */
 	const char *server_names[CAPTURE_SERVER_NAMES_MAX];
@@ -33,6 +33,8 @@ struct capture_protocol {
 	void (*on_server)(struct probe *probe, pid_t pid, const char *name);
 };
 
+/* For the set's `load`, before probe_load(). It has called probe_fail() if it fails. */
+int capture_prepare(struct probe *probe, struct capture_programs programs);
 /* For the set's `start`; `protocol` is copied. It has called probe_fail() if it fails. */
 int capture_register(struct probe *probe, const struct capture_protocol *protocol);
 /* For the set's `stop`. */

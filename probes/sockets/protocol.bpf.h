@@ -123,14 +123,14 @@ static __always_inline void capture_answer(void *ctx, struct capture_call *call,
 
 /* clang-format off */
 #define CAPTURE_PROTOCOL(name) \
-	SEC("tp_btf/sys_exit") int name##_ask(void *ctx) \
+	SEC("raw_tp") int name##_ask(void *ctx) \
 	{ \
 		struct capture_call *call = capture_call_at(CAPTURE_AT_EXIT); \
 		if (call) \
 			CAPTURE_ASKING(name, call, capture_on_exit); \
 		return 0; \
 	} \
-	SEC("tp_btf/sys_exit") int name##_call(void *ctx __attribute__((unused))) \
+	SEC("raw_tp") int name##_call(void *ctx __attribute__((unused))) \
 	{ \
 		struct capture_call *call = capture_call_at(CAPTURE_AT_EXIT); \
 		if (call) \

@@ -34,6 +34,8 @@ struct sock_common {
 
 struct sock {
 	struct sock_common __sk_common;
+	struct socket *sk_socket;
+	__u16 sk_type;
 	__u8 sk_shutdown;
 	__u32 sk_max_ack_backlog;
 	int sk_sndbuf, sk_wmem_queued;
@@ -92,16 +94,35 @@ static __always_inline __u64 kernel_word(__u64 address)
 	return TYPED(struct timespec64, address)->tv_sec;
 }
 
+/* What the current task's descriptor leads to, or 0. */
+static __always_inline __u64 inode_of_descriptor(int fd)
+{
+	const struct fdtable *table = bpf_get_current_task_btf()->files->fdt;
+	__u64 file;
+
+	if ((unsigned)fd >= table->max_fds)
+		return 0;
+	file = kernel_word((__u64)table->fd + (__u64)(unsigned)fd * sizeof(file));
+	return kernel_word(file + bpf_core_field_offset(struct file, f_inode));
+}
+
+/* By plain loads, from the address of a struct sock. False if it is no stream. */
+static __always_inline bool socket_identify_stream(__u64 sk, struct socket_id *id)
+{
+	if (TYPED(struct sock, sk)->sk_type != SOCK_STREAM)
+		return false;
+	id->inode = kernel_word(sk + bpf_core_field_offset(struct sock, sk_socket)) +
+		    bpf_core_field_offset(struct socket_alloc, vfs_inode);
+	id->number = TYPED(struct inode, id->inode)->i_ino;
+	id->reserved = 0;
+	return true;
+}
+
 /* socket_identify() by plain loads, which saves four helper calls. */
 static __always_inline bool socket_identify_typed(int fd, struct socket_id *id)
 {
-	const struct fdtable *table = bpf_get_current_task_btf()->files->fdt;
-	__u64 file, inode;
+	__u64 inode = inode_of_descriptor(fd);
 
-	if ((unsigned)fd >= table->max_fds)
-		return false;
-	file = kernel_word((__u64)table->fd + (__u64)(unsigned)fd * sizeof(file));
-	inode = kernel_word(file + bpf_core_field_offset(struct file, f_inode));
 	if ((TYPED(struct inode, inode)->i_mode & S_IFMT) != S_IFSOCK)
 		return false;
 	id->inode = inode;

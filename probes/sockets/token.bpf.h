@@ -15,16 +15,12 @@ struct unix_sock {
 	struct sock *peer;
 };
 
-struct sock___owned {
-	struct socket *sk_socket;
-};
-
 #pragma clang attribute pop
 
 /* The socket's inode, or NULL if it has been closed. */
 static __always_inline struct inode *inode_of_sock(struct sock *sk)
 {
-	struct socket *socket = BPF_CORE_READ((struct sock___owned *)sk, sk_socket);
+	struct socket *socket = BPF_CORE_READ(sk, sk_socket);
 
 	return socket ? (void *)socket + bpf_core_field_offset(struct socket_alloc, vfs_inode) : NULL;
 }

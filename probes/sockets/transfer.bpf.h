@@ -54,6 +54,12 @@ static __always_inline bool syscall_writes(__u32 key)
 	       key == SYSCALL_SENDFILE;
 }
 
+static __always_inline bool syscall_reads(__u32 key)
+{
+	return key == SYSCALL_READ || key == SYSCALL_RECVFROM || key == SYSCALL_READV ||
+	       key == SYSCALL_RECVMSG || key == SYSCALL_PREADV2 || key == SYSCALL_RECVMMSG;
+}
+
 static __always_inline void transfer_from_buffer(struct transfer *transfer, __u64 buffer, __u32 bytes,
 						 bool inbound)
 {

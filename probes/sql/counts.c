@@ -242,13 +242,14 @@ const char *sql_count_command(struct sql_report *report, const struct sql_comman
 	return digest;
 }
 
-void sql_report_connection(struct sql_report *report, const struct sql_session *session, bool encrypted,
+void sql_report_connection(struct sql_report *report, struct sql_session *session, bool encrypted,
 			   bool decoded)
 {
 	const char *plain = session->peer.family == AF_UNIX ? "unix" : "tcp";
 	const char *labels[] = { sql_side_name(session->client), encrypted ? "tls" : plain,
 				 decoded ? "yes" : "no" };
 
+	session->decoded = decoded;
 	if (encrypted && !decoded && sql_is_only_for_links(report, session))
 		sql_link_undecoded(report, session);
 	if (!report->probe->counting || sql_is_only_for_links(report, session))

@@ -54,7 +54,7 @@ void sql_report_socket(struct sql_report *report, struct sql_session *session, u
 
 	session->socket = socket;
 	if (linker)
-		linker->on_database_socket(linker->user, socket);
+		linker->on_database_socket(linker->user, socket, session->decoded);
 }
 
 void sql_link_undecoded(struct sql_report *report, const struct sql_session *session)

@@ -184,7 +184,7 @@ bool sql_report_wants_beginnings(const struct sql_report *report);
 /* An activity has ended that was no one statement's, so its I/O has the digest "unknown". It may be 0. */
 void sql_report_shared(struct sql_report *report, const struct task_id *task, uint64_t activity);
 
-void sql_report_connection(struct sql_report *report, const struct sql_session *session, bool encrypted,
+void sql_report_connection(struct sql_report *report, struct sql_session *session, bool encrypted,
 			   bool decoded);
 void sql_report_login(struct sql_report *report, const struct sql_session *session, const char *result);
 
@@ -195,7 +195,8 @@ static inline bool sql_is_only_for_links(const struct sql_report *report, const 
 	return session->client && report->settings->side == SQL_SIDE_SERVER;
 }
 
-/* Which socket it is, by the number of its inode. Links need that of a client. */
+/* Which socket it is, by the number of its inode. Links need that of a client, again after
+ * sql_report_connection(). */
 void sql_report_socket(struct sql_report *report, struct sql_session *session, uint32_t socket);
 
 /* The connection has ended. `key` is any number for it that struct sql_wake can give again. */

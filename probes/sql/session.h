@@ -19,7 +19,8 @@ struct sql_session {
 	struct task_id task; /* that first showed what it speaks */
 	struct socket_peer peer;
 	bool client;
-	uint32_t socket;     /* see sql_report_socket() */
+	uint32_t socket; /* see sql_report_socket() */
+	bool decoded;
 	uint32_t connection; /* the server's id for it; 0 if unknown */
 
 	/* NULL if unknown. The schema is "" if there is none. */

@@ -76,7 +76,7 @@ def direct_reads():
         report("the read on a device that neither watches", samples.median("none"), "us")
         report("noise floor", samples.added("noise", "none"), "us")
         report("biolatency", peer, "us")
-        report("sonde", samples.added("sonde", "none"), "us", at_most=round(peer + 0.5, 3))
+        report("sonde", samples.added("sonde", "none"), "us", at_most=round(0.7 * peer, 3))
 
         # That left out what each pays to find that a device is not its own. This has it all, and more noise.
         reader, disk = readers["sonde"], disks["sonde"]
@@ -132,7 +132,7 @@ def buffered_writes(disk, filesystem):
         report("the write alone", statistics.median(burst() for _ in range(21)), "us")
         percent = 100 / statistics.median(ratio() for _ in range(21))
         report("noise floor", percent * toggled(ratio, nothing, CYCLES, BURSTS), "%")
-        report("sonde", percent * toggled(ratio, lambda: sonde(disk), CYCLES, BURSTS), "%", at_most=5)
+        report("sonde", percent * toggled(ratio, lambda: sonde(disk), CYCLES, BURSTS), "%", at_most=4)
 
 
 def own_cost(disk, keep):

@@ -125,12 +125,18 @@ def plain(server, stack):
     outside = cost_outside_the_scope(calls_of_a_query(stack, reads=3), scope)
     report("sonde: inside the scope, over outside it", watched / 1000, "us")
     report("sonde: outside the scope, on the same five calls", outside / 1000, "us")
-    report_share("sonde, in all", watched + outside, base - outside, at_most=3)
+    report_share("sonde, in all", watched + outside, base - outside)
+    report(
+        "  against the slow log",
+        (watched + outside) / samples.added("slow log", "unwatched"),
+        "x",
+        at_most=0.5,
+    )
 
 
 def tls(_, stack):
     """Uprobes trap outside the scope too, so sonde has to come and go."""
-    for flavour, target in (("mariadb", 2), ("mysql", 2), ("mariadb-11.8", None)):
+    for flavour, target in (("mariadb", 1), ("mysql", 2), ("mariadb-11.8", None)):
         heading(f"mysql: CPU time added to a point select over TLS, on {flavour}")
         with (
             Server(flavour, stack.enter_context(Cgroup()), general_log=False) as server,
@@ -232,17 +238,16 @@ def redis(server, stack):
         calls_of_a_query(stack, reads=1), scope
     )
     report("sonde, in all", added / 1000, "us")
-    report("  for each call", added / 3000, "us", at_most=0.3)
+    report("  for each call", added / 3000, "us", at_most=0.1)
 
 
 def own(server, _):
     heading("mysql: sonde's own CPU time for each event")
     for name, sets, workload, prepared, target in (
-        ("a prepared point select", ["mysql"], "oltp_point_select", "auto", 0.25),
-        ("the same with the join on", ["mysql", "io"], "oltp_point_select", "auto", 0.25),
-        ("a point select to normalise", ["mysql"], "oltp_point_select", "disable", 1.5),
-        ("the same with the join on", ["mysql", "io"], "oltp_point_select", "disable", 1.5),
-        ("oltp_read_only's statements to normalise", ["mysql"], "oltp_read_only", "disable", 1.5),
+        ("a prepared point select, mysql alone", ["mysql"], "oltp_point_select", "auto", 0.25),
+        ("a prepared point select", None, "oltp_point_select", "auto", 0.25),
+        ("a plain point select", None, "oltp_point_select", "disable", 0.3),
+        ("oltp_read_only's plain statements", None, "oltp_read_only", "disable", 0.3),
     ):
         with daemon(server.cgroup, sets)() as sonde:
             before = cpu_ns(sonde.pid)

@@ -192,7 +192,7 @@ def main():
     own_cost()
     own_cost_of_details()
     os.sched_setaffinity(0, {pairing.WORK_CPU})
-    added_cost("1.22", {"microsecond": 1.0, "millisecond": 0.6})
+    added_cost("1.22", {"microsecond": 0.9, "millisecond": 0.6})
     added_cost("1.26", {"microsecond": 0.6, "millisecond": 0.6})
     cost_of_details()
 

@@ -57,7 +57,7 @@ def main(cgroup, stage):
     for name, tracer in tracers.items():
         added[name] = toggled(lambda: bursts.run(BURST), tracer, cycles=20, bursts=5)
         report(name, added[name] / 1000, "us")
-    report("sonde run / bpftrace count", added["sonde run"] / added["bpftrace count"], "x", at_most=1)
+    report("sonde run / bpftrace count", added["sonde run"] / added["bpftrace count"], "x", at_most=0.7)
     report(
         "sonde trace opens / opensnoop", added["sonde trace opens"] / added["opensnoop"], "x", at_most=0.25
     )

@@ -35,6 +35,13 @@ def other_syscalls(cgroup, stage):
     heading("all sets: CPU time added to a syscall that no set cares about (getppid)")
     report("nothing (the noise floor)", added(contextlib.nullcontext), "ns")
     report("an empty sys_exit program", empty := added(empty_hook), "ns")
+    others = set(SETS) - {"opens"}
+    report(
+        "sonde, with opens off",
+        added(lambda: Daemon(others, cgroup, prefix=pinned(OTHER_CPU))),
+        "ns",
+        at_most=20,
+    )
     report("sonde", ours := added(lambda: Daemon(SETS, cgroup, prefix=pinned(OTHER_CPU))), "ns")
     report("sonde / the empty program", ours / empty, "x", at_most=1.2)
 
@@ -58,6 +65,15 @@ def throughput(cgroup, stage):
     report("sonde's own CPU time for each", spent / made / 1000, "us", at_most=0.25)
 
 
+def memory(sonde):
+    """Resident without the rings, the rings, and the other maps, in MiB."""
+    mappings = re.findall(r"bpf-map\n(?:.*\n)*?Rss: +(\d+)", Path(f"/proc/{sonde.pid}/smaps").read_text())
+    maps = kernel.held(sonde.pid, "map").values()
+    rings = sum(int(m["memlock"]) for m in maps if m["map_type"] == RING_MAP_TYPE)
+    tables = sum(int(m["memlock"]) for m in maps) - rings
+    return (sonde.resident_bytes() - sum(map(int, mappings)) * 1024) / MIB, rings / MIB, tables / MIB
+
+
 def at_rest(cgroup, stage):
     heading("all sets: at rest, with default settings")
     starts = []
@@ -67,21 +83,19 @@ def at_rest(cgroup, stage):
             starts.append(time.monotonic() - started)
     report("start to ready", statistics.median(starts), "s", at_most=1)
     with Daemon(SETS, cgroup) as sonde:
-        cgroup.run([workload("opener"), "names", 100_000, 0], cwd=stage)
         sonde.metrics()
         time.sleep(1)
         before = cpu_ns(sonde.pid)
         time.sleep(30)
-        report("idle CPU", (cpu_ns(sonde.pid) - before) / 30e9 * 100, "%", at_most=0.1)
-        mappings = re.findall(r"bpf-map\n(?:.*\n)*?Rss: +(\d+)", Path(f"/proc/{sonde.pid}/smaps").read_text())
-        resident = (sonde.resident_bytes() - sum(map(int, mappings)) * 1024) / MIB
-        maps = kernel.held(sonde.pid, "map").values()
-    rings = sum(int(m["memlock"]) for m in maps if m["map_type"] == RING_MAP_TYPE) / MIB
-    tables = sum(int(m["memlock"]) for m in maps if m["map_type"] != RING_MAP_TYPE) / MIB
-    report("resident, rings aside, with one family at its cap", resident, "MiB", at_most=16)
-    report("rings", rings, "MiB")
-    report("other kernel maps", tables, "MiB")
-    report("in all", resident + rings + tables, "MiB", at_most=48)
+        report("idle CPU", (cpu_ns(sonde.pid) - before) / 30e9 * 100, "%", at_most=0.05)
+        resident, rings, tables = memory(sonde)
+        report("resident, rings aside", resident, "MiB")
+        report("rings", rings, "MiB")
+        report("other kernel maps", tables, "MiB")
+        report("in all", resident + rings + tables, "MiB", at_most=30)
+        cgroup.run([workload("opener"), "names", 100_000, 0], cwd=stage)
+        sonde.metrics()
+        report("in all, with one family at its cap", sum(memory(sonde)), "MiB")
 
 
 def scrapes(cgroup, stage):

@@ -13,7 +13,7 @@ from pathlib import Path
 from harness.sonde import SETS
 
 ROUNDS = 101
-ALL_SETS = bool(os.environ.get("BENCH_ALL_SETS"))
+ALL_SETS = not os.environ.get("BENCH_ONE_SET")
 # The measured work gets the last core; tracers and load generators get the first.
 WORK_CPU, OTHER_CPU = max(os.sched_getaffinity(0)), min(os.sched_getaffinity(0))
 

@@ -86,6 +86,11 @@ def uprobes(pid):
     return found
 
 
+def tracepoints(pid):
+    """The name of each that the process has a link to."""
+    return [details["tp_name"] for details in held(pid, "link").values() if "tp_name" in details]
+
+
 def open_files(pid):
     found = []
     for path in Path(f"/proc/{pid}/fd").iterdir():

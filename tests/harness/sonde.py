@@ -15,6 +15,8 @@ from .metrics import Metrics
 from .util import ROOT, SONDE, TIMEOUT, wait_until
 
 SETS = re.findall(r"^PROBE_SET\((\w+)\)", (ROOT / "probes/sets.list").read_text(), re.MULTILINE)
+# With this in the environment, every test runs on the hooks of older kernels.
+BY_SYSCALL = os.environ.get("SONDE_HOOKS") == "syscalls"
 
 
 def run(*arguments, prefix=(), **options):

@@ -370,5 +370,5 @@ def test_a_backend_elsewhere_is_remote_and_the_setting_decides(scope, local, cgr
             ini.write_text(f"[nginx]\nenabled = yes\nbackends = {nginx}\n[mysql]\nenabled = {mysql_on}\n")
             assert sonde.reload()
             assert link_of_a_request() == links
-            attached = {details.get("tp_name", "") for details in kernel.held(sonde.pid, "link").values()}
-            assert ("sock_send_length" in attached) == bool(links), attached
+            hook = "sys_exit" if commands.BY_SYSCALL else "sock_send_length"
+            assert kernel.tracepoints(sonde.pid).count(hook) == bool(links) + (mysql_on == "yes")

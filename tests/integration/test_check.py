@@ -18,7 +18,8 @@ def files(tmp_path_factory):
     request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=sonde"
     for name in ("a", "b"):
         command("openssl", *request.split(), "-keyout", f"{name}.key", "-out", f"{name}.crt", cwd=directory)
-    command("openssl", *"pkey -in a.key -aes128 -passout pass:word -out locked.key".split(), cwd=directory)
+    locking = "pkey -in a.key -aes128 -passout pass:word -out locked.key"
+    command("openssl", *locking.split(), cwd=directory)
     (directory / "empty").touch()
     (directory / "words").write_text("no colon\n")
     (directory / "login").write_text("ann:secret\n")

@@ -10,11 +10,12 @@ import sys
 
 import pytest
 
-from harness import kernel, mysql, nginx
+from harness import kernel, mysql, nginx, opens
+from harness.cgroup import Cgroup
 from harness.diskload import diskwork
 from harness.disks import KIB, LoopDisk
 from harness.mysql import COMMANDS, Server, catch_up
-from harness.nginx import Nginx, assert_matches_log, wait_for_targets
+from harness.nginx import Nginx, assert_matches_log
 from harness.sonde import SETS, Daemon
 from harness.util import ROOT, SONDE, command, wait_until
 
@@ -27,7 +28,8 @@ class Pings:
 
     def __init__(self, cgroup, directory, tls=False):
         library = shutil.copy(mysql.SYSTEM_LIBSSL, directory)
-        with socket.create_server(("127.0.0.1", 0)) as listener:
+        with socket.socket() as listener:
+            listener.bind(("127.0.0.1", 0))
             argv = [sys.executable, ROOT / "tests/workloads/ping_server.py", listener.fileno()]
             argv = ["env", f"LD_PRELOAD={library}", *argv, *([nginx.certificate()] if tls else [])]
             self.process = cgroup.popen(argv, pass_fds=[listener.fileno()], stdout=subprocess.PIPE)
@@ -69,7 +71,7 @@ def test_two_protocols_share_one_capture(cgroup, tmp_path, transport):
     assert metrics.by(ANSWERS, "result", "transport") == {("ok", plain): 100, ("failed", plain): 50}
     assert metrics.total(COMMANDS, command="query") == 50
     assert metrics.lost("mysql") == metrics.lost("ping") == {}
-    assert loaded.count("sonde_sys_exit") == loaded.count("tls_return") == 1
+    assert loaded.count("capture_entry") == loaded.count("tls_return") == 1
     assert metrics.total("sonde_ping_spare13") == 13
 
 
@@ -168,17 +170,18 @@ def test_a_service_starts_with_its_first_set_and_stops_with_its_last(cgroup, tmp
             assert {service for service, program in marks.items() if program in loaded} == services
 
 
-def test_sets_keep_their_scope_when_a_service_that_failed_is_tried_again(cgroup):
+def test_sets_keep_their_scope_when_a_service_that_failed_is_tried_again(cgroup, stage):
     # The first thread's first look for the kernel's BTF fails, and that is the names' own.
     failing = "strace -D -f -qq -o /dev/null -P /sys/kernel/btf/vmlinux -e inject=access:error=ENOENT:when=1"
     environment = os.environ | {"ASAN_OPTIONS": "detect_leaks=0"}  # which cannot run under strace
-    with Daemon(["nginx"], cgroup, prefix=failing.split(), env=environment) as sonde:
+    with Daemon(["opens"], cgroup, prefix=failing.split(), env=environment) as sonde:
         assert "units and containers will have no names" in sonde.log
         assert sonde.reload()
-        with Nginx(cgroup) as site:
-            wait_for_targets(sonde, 1)
-            site.get("/ok")
-            assert_matches_log(sonde, site)
+        with Cgroup() as outside:
+            opens.mix(outside, stage, 100)
+        opens.mix(cgroup.child("late.service"), stage, 200)
+        by_name = sonde.metrics().by("sonde_file_opens_total", "comm")
+    assert by_name["opener"] + by_name["opener32"] == 200
 
 
 @pytest.mark.parametrize(

@@ -7,25 +7,31 @@ Here it runs for a few rounds. For the real soak, give it time:
 
 import contextlib
 import functools
+import math
 import os
+import shutil
 import signal
 import time
 from collections import Counter
 
 import pytest
 
-from harness import diskload, kernel, mysql, nginx, opens
+from harness import backends, diskload, kernel, mysql, nginx, opens, postgres
 from harness.disks import MIB, LoopDisk
 from harness.sonde import SETS, Daemon
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", "0"))
 ROUNDS_MIN = 6
-# No tracepoint tells when a file is clean, so io keeps entries until their room is needed. Tables this small
-# are full early in a long run, and the rest of it shows that eviction costs no count.
-SMALL_TABLES = {"io.tracked_origins": 256, "io.tracked_files": 64, "io.tracked_ranges": 256}
-KEPT_UNTIL_FULL = {"io_origins", "io_files", "io_ranges", "io_claims"}
+# These keep an entry until its room is needed. Short writers fill them in the first quarter of the real soak,
+# and the rest of it shows that eviction costs no count. The kernel evicts in batches.
+CACHES = {"io_origins", "io_files", "io_ranges", "io_claims", "io_notes", "postgres_backen"}
+EVICTED_AT_ONCE = 256
+SHORT_WRITERS = 'mkdir "$0" && for n in $(seq 40); do sh -c "echo x > $0/$n"; done'
 # io keeps the entries of finished I/Os for reuse, in up to an eighth of their table.
-TRACKED_BIOS = 256
+IDLE_FLIGHTS_MAX = 16384 // 8
+# And it lets 1,024 origins gather before it looks, every 5 s, for those that it no longer needs.
+UNREVIEWED_MAX = 2048
+PAGES, TRANSACTIONS = 14, 25
 
 
 class Machine:
@@ -42,6 +48,11 @@ class Machine:
         self.admin = stack.enter_context(self.server.connect("unix"))
         self.selects_before = mysql.status(self.admin, "Com_select")["Com_select"]
         self.access_log = stack.enter_context((self.site.dir / "access.log").open("rb"))
+        app = stack.enter_context(backends.App(cgroup, self.server, "php", workers=2))
+        self.front = stack.enter_context(app.nginx(cgroup.child("front.service")))
+        self.postgres = stack.enter_context(postgres.Server(cgroup.child("postgres.service")))
+        self.script = self.postgres.directory / "script.sql"
+        self.script.write_text("SELECT 1")
         self.made = Counter()
 
     def round(self, number, meanwhile):
@@ -57,21 +68,30 @@ class Machine:
             for _ in range(50):
                 with self.server.connect() as client:
                     client.query(f"SELECT {number}", check=True)
+            for page in range(PAGES):
+                assert backends.get(self.front, f"m{page}", count=page % 7)[0] == 200
+            load = ["-n", "-f", self.script, "-c", 2, "-t", TRANSACTIONS]
+            self.postgres.pgbench(postgres.TRANSPORTS[number % 3], *load)
+            job.run(["sh", "-c", SHORT_WRITERS, self.disk / f"small{number % 200}"])
             diskload.finish(writer, requests)
         self.site.wait_for_hang_ups()
         self.server.wait_for_hang_ups(still_open=1)
         self.disk.sync()
         (self.disk / "file").unlink()
-        self.made.update(opens=10_000, io=8 * MIB)
+        shutil.rmtree(self.disk / f"small{(number + 1) % 200}", ignore_errors=True)
+        self.made.update(opens=10_000, io=8 * MIB, postgres=2 * TRANSACTIONS, nginx=PAGES, links=PAGES)
+        self.front.wait_for_log(self.made["links"])
         self.made["mysql"] = mysql.status(self.admin, "Com_select")["Com_select"] - self.selects_before
 
-    def check(self, sonde, sets=SETS):
+    def check(self, sonde, sets=(*SETS, "links")):
         self.made["nginx"] += self.access_log.read().count(b"\n")
         metrics = sonde.metrics()
         by_name = metrics.by("sonde_file_opens_total", "comm")
         counted = {
             "opens": by_name["opener"] + by_name["opener32"],
             "nginx": metrics.total(nginx.REQUESTS),
+            "links": metrics.total(backends.LINKS, link="linked"),
+            "postgres": metrics.total(postgres.COMMANDS, operation="SELECT"),
             "io": diskload.data_written(metrics, device=self.disk.name)["soak-writer"],
             "mysql": metrics.total("sonde_mysql_commands_total", operation="SELECT")
             - metrics.total("sonde_mysql_commands_total", operation="SELECT", command="prepare"),
@@ -98,22 +118,22 @@ def footprint(sonde):
     }
 
 
-def assert_no_entry_leaked(sonde, earlier, server):
+def assert_no_entry_leaked(sonde, earlier, cgroup):
     """Between rounds nothing is under way, so a map may not have gained a single entry."""
-    allowed = earlier | {
-        "io_flights": TRACKED_BIOS // 8,
-        "thread_contexts": len(os.listdir(f"/proc/{server.process.pid}/task")),
-    }
-    assert allowed.keys() == earlier.keys() > KEPT_UNTIL_FULL, "a map that is named here has gone"
+    threads = sum(len(os.listdir(f"/proc/{pid}/task")) for pid in cgroup.pids())
+    allowed = earlier | {"io_flights": IDLE_FLIGHTS_MAX, "thread_contexts": threads, "nginx_turns": threads}
+    allowed["io_more_origins"] = UNREVIEWED_MAX
+    allowed |= {name: earlier[name] + EVICTED_AT_ONCE if SECONDS else math.inf for name in CACHES}
+    assert allowed.keys() == earlier.keys(), "a map that is named here has gone"
     entries = kernel.hash_entries(sonde.pid)
-    assert {name for name, count in entries.items() if count > allowed[name]} <= KEPT_UNTIL_FULL, entries
+    assert {name: count for name, count in entries.items() if count > allowed[name]} == {}, earlier
 
 
 def test_counts_stay_exact_and_the_footprint_flat_under_churn(machine, cgroup, tmp_path):
     """One daemon is reloaded with its sets untouched, and must miss nothing. The other restarts them all."""
     ini = tmp_path / "sonde.ini"
     ini.touch()
-    settings = SMALL_TABLES | {"io.tracked_bios": TRACKED_BIOS, "io.devices": machine.disk.name}
+    settings = {"io.devices": machine.disk.name}
     with Daemon(SETS, cgroup, settings) as steady, Daemon(SETS, cgroup, settings, file=ini) as restarted:
 
         def reload_both():
@@ -128,7 +148,7 @@ def test_counts_stay_exact_and_the_footprint_flat_under_churn(machine, cgroup, t
             if not early and number >= 4 and number % 2 == 0 and time.monotonic() - started > SECONDS / 4:
                 early = [footprint(steady), footprint(restarted)]
         for sonde, before in zip((steady, restarted), early, strict=True):
-            check = functools.partial(assert_no_entry_leaked, sonde, before["map entries"], machine.server)
+            check = functools.partial(assert_no_entry_leaked, sonde, before["map entries"], cgroup)
             mysql.after_a_sweep(check)
         late = [footprint(steady), footprint(restarted)]
         lost = {name: steady.metrics().lost(name) for name in SETS}

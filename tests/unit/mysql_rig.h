@@ -178,7 +178,7 @@ static inline void rig_on_start(void *user _unused_, const struct mysql_decoded 
 {
 }
 
-static inline void rig_on_connection(void *user _unused_, const struct mysql_connection *connection _unused_,
+static inline void rig_on_connection(void *user _unused_, struct mysql_connection *connection _unused_,
 				     bool decoded)
 {
 	++*(decoded ? &rig.decoded : &rig.undecoded);

@@ -134,6 +134,18 @@ TEST(a_statement_that_nobody_reported_makes_the_link_unknown)
 	runs_of(end(1), CHAIN_UNKNOWN);
 }
 
+TEST(a_login_that_can_be_read_is_no_statement)
+{
+	for (unsigned readable = 0; readable <= 1; readable++) {
+		ask(1, 10);
+		feed(1, 20, NGINX_TURN, 0, 0);
+		feed(1, 30, NGINX_QUESTION, 5, 0);
+		chains_note_database_socket(chains, SOCKET, readable);
+		feed(1, 40, NGINX_ANSWER, 0, 2);
+		assert_int_equal(runs_of(end(1), CHAIN_LINKED), !readable);
+	}
+}
+
 TEST(digests_past_the_limit_are_still_counted)
 {
 	ask(1, 10);
@@ -173,6 +185,7 @@ int main(void)
 						start, stop),
 		cmocka_unit_test_setup_teardown(a_statement_that_nobody_reported_makes_the_link_unknown,
 						start, stop),
+		cmocka_unit_test_setup_teardown(a_login_that_can_be_read_is_no_statement, start, stop),
 		cmocka_unit_test_setup_teardown(digests_past_the_limit_are_still_counted, start, stop),
 		cmocka_unit_test_setup_teardown(
 			past_the_limit_the_oldest_requests_are_unknown_and_it_recovers, start, stop),

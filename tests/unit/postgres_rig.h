@@ -41,14 +41,18 @@ void __wrap_sql_report_login(struct sql_report *report _unused_, const struct sq
 		      result);
 }
 
-void __wrap_sql_report_connection(struct sql_report *report _unused_,
-				  const struct sql_session *session _unused_, bool encrypted _unused_,
-				  bool decoded _unused_)
+void __wrap_sql_report_connection(struct sql_report *report _unused_, struct sql_session *session _unused_,
+				  bool encrypted _unused_, bool decoded _unused_)
 {
 }
 
 void __wrap_sql_report_end(struct sql_report *report _unused_, struct sql_session *session _unused_,
 			   uint32_t key _unused_, uint64_t end_ns _unused_)
+{
+}
+
+void __wrap_sql_report_socket(struct sql_report *report _unused_, struct sql_session *session _unused_,
+			      uint32_t socket _unused_)
 {
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
@@ -130,9 +134,13 @@ static void rig_stop(void)
 
 static void rig_start(bool client, bool raw)
 {
+	static const struct sql_settings settings = { .side = SQL_SIDE_BOTH };
+	static struct probe probe = { .counting = true };
+	static struct sql_report report = { .probe = &probe, .settings = &settings };
+
 	rig_stop();
 	rig.decoder = postgres_decoder_new(
-		&(struct postgres_decoder_options){ NULL, 4, 16, RIG_TEXT_LIMIT, raw, ignore_process });
+		&(struct postgres_decoder_options){ &report, 4, 16, RIG_TEXT_LIMIT, raw, ignore_process });
 	rig.framer.conversation.shared.client = client;
 	rig.framer.text_limit = RIG_TEXT_LIMIT;
 	rig.framer.wants_messages = raw;

@@ -1,7 +1,6 @@
 #include "probes/sets/io/tables.h"
 
 #include <bpf/bpf.h>
-#include <bpf/btf.h>
 #include <errno.h>
 
 #include "base/cleanup.h"
@@ -66,13 +65,11 @@ void io_tables_size(struct io_tables *tables, struct probe *probe, struct io_bpf
 		    struct io_config *config)
 {
 	const struct io_settings *settings = probe->settings;
-	const struct btf *btf = probe_kernel_btf(probe);
 	uint64_t hoarded = (uint64_t)MAX(libbpf_num_possible_cpus(), 1) * LRU_ENTRIES_PER_CPU;
 	uint64_t origins = settings->tracked_origins;
 
 	tables->budget = settings->table_memory;
-	if (btf && btf__find_by_name_kind(btf, "bpf_mem_alloc", BTF_KIND_STRUCT) > 0)
-		tables->map_flags = BPF_F_NO_PREALLOC;
+	tables->map_flags = probe_on_demand_flag(probe);
 	describe(tables, IO_FILES, bpf->maps.io_files, bpf->maps.io_more_files);
 	describe(tables, IO_RANGES, bpf->maps.io_ranges, bpf->maps.io_more_ranges);
 	describe(tables, IO_ORIGINS, bpf->maps.io_origins, bpf->maps.io_more_origins);

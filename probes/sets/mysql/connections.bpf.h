@@ -322,7 +322,8 @@ static __always_inline struct mysql_names_event *names_event_begin(struct connec
 	describe(&event->event, connection->number, &connection->conversation, MYSQL_NAMES,
 		 bpf_ktime_get_ns());
 	event->connection_id = connection->conversation.connection_id;
-	event->known = event->user[0] = event->schema[0] = 0;
+	event->known = 0;
+	event->user[0] = event->schema[0] = 0;
 	connection->announced = true;
 	return event;
 }

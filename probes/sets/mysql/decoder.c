@@ -193,17 +193,22 @@ static struct connection *use_connection(struct decoder *decoder, const struct m
 	return connection;
 }
 
+static struct pending *newest(const struct pending *list)
+{
+	return list ? list->prev : NULL;
+}
+
 static void take_piece(struct decoder *decoder, struct pending **list, const struct mysql_text_event *piece)
 {
 	size_t size = sizeof(struct pending) + piece->offset + piece->length;
-	struct pending *begun = *list ? (*list)->prev : NULL, *grown;
+	struct pending *begun = newest(*list), *grown, *last;
 
 	if (piece->offset && begun && begun->serial == piece->serial && begun->length == piece->offset)
 		unlist_pending(decoder, list, begun);
 	else
 		begun = NULL;
-	while (*list && !is_before((*list)->prev->serial, piece->serial))
-		drop_pending(decoder, list, (*list)->prev);
+	while ((last = newest(*list)) && !is_before(last->serial, piece->serial))
+		drop_pending(decoder, list, last);
 	/* After a lost piece, the rest could start inside a literal. */
 	if (piece->offset && !begun)
 		return;

@@ -45,7 +45,7 @@ struct decoder_options {
 	void (*on_command)(void *user, const struct mysql_decoded *decoded);
 	/* The command has no outcome yet. */
 	void (*on_start)(void *user, const struct mysql_decoded *decoded);
-	void (*on_connection)(void *user, const struct mysql_connection *connection, bool decoded);
+	void (*on_connection)(void *user, struct mysql_connection *connection, bool decoded);
 	/* "ok", an error's number, "abandoned" or "unknown". */
 	void (*on_login)(void *user, const struct mysql_connection *connection, const char *result);
 	void (*on_end)(void *user, struct mysql_connection *connection, uint64_t time_ns);

@@ -144,8 +144,7 @@ __noinline int mysql_take_piece(__u32 slot, __u64 text, __u32 offset)
 	return offset + size < length;
 }
 
-static __always_inline void take_text(struct connection *connection, struct work *work, __u32 slot,
-				      __u64 text)
+static __always_inline void take_text(struct connection *connection, __u32 slot, __u64 text)
 {
 	__u32 length = connection->conversation.request.text_length;
 
@@ -191,7 +190,7 @@ __noinline int mysql_start_command(__u32 slot, __u64 text, __u32 text_size, __u3
 	if (!connection->named)
 		mysql_name_session(work->call.socket.inode, work->thd);
 	note_exchange(connection, work->call.socket.inode);
-	take_text(connection, work, slot, text);
+	take_text(connection, slot, text);
 	if (command_has_reply(command) &&
 	    !(note_statement(connection, work->call.socket.inode, c) && starts_are_wanted()))
 		return 0;

@@ -49,7 +49,7 @@ static void on_start(void *probe, const struct mysql_decoded *decoded)
 	sql_report_beginning(report_of(probe), &command);
 }
 
-static void on_connection(void *probe, const struct mysql_connection *connection, bool decoded)
+static void on_connection(void *probe, struct mysql_connection *connection, bool decoded)
 {
 	sql_report_connection(report_of(probe), &connection->session, connection->encrypted, decoded);
 }
@@ -78,6 +78,7 @@ static void on_server(struct probe *probe, pid_t pid, const char *name)
 	const struct sql_settings *settings = probe->settings;
 	struct mysql_state *state = probe->state;
 
+	probe_expect_events(probe);
 	if (settings->side != SQL_SIDE_CLIENT)
 		mysql_servers_watch(state->servers, pid, name, false);
 }
@@ -150,6 +151,7 @@ static int mysql_load(struct probe *probe)
 	bpf->rodata->mysql_text_limit = settings->max_statement_bytes;
 	bpf->rodata->mysql_wants_messages = settings->raw;
 	bpf_map__set_max_entries(bpf->maps.mysql_connections, settings->max_connections);
+	bpf_map__set_map_flags(bpf->maps.mysql_connections, probe_on_demand_flag(probe));
 	bpf_map__set_max_entries(bpf->maps.mysql_spilled,
 				 clients ? SPILLED_FOR_CLIENTS : SPILLED_FOR_SERVERS);
 	bpf->rodata->mysql_announces_starts = probe->recording && !probe->counting;
@@ -161,7 +163,7 @@ static int mysql_load(struct probe *probe)
 	bpf->bss->mysql_epoch = 1;
 	state->sweep = (struct capture_sweep){ bpf->maps.mysql_connections, bpf->progs.mysql_sweep };
 	state->census = (struct capture_census){ bpf->maps.mysql_connections };
-	r = probe_load(probe, bpf->skeleton);
+	r = capture_prepare(probe, CAPTURE_PROGRAMS(bpf, mysql)) ?: probe_load(probe, bpf->skeleton);
 	if (r == 0 && detailed)
 		r = probe_attach_program(probe, bpf->progs.sleep_ends, &bpf->links.sleep_ends)
 			    ?: probe_attach_program(probe, bpf->progs.sleep_begins, &bpf->links.sleep_begins);
@@ -225,6 +227,7 @@ static bool mysql_on_event(struct probe *probe, const void *event, size_t size)
 {
 	struct mysql_state *state = probe->state;
 
+	probe_expect_events(probe);
 	return decoder_feed(state->decoder, event, size) &&
 	       (((const struct mysql_event *)event)->side == MYSQL_SERVER ||
 		state->report.settings->side != SQL_SIDE_SERVER);
@@ -299,6 +302,7 @@ const struct probe_set mysql_set = {
 	.capabilities = sql_capabilities,
 	.timed = true,
 	.caseless = true,
+	.may_be_idle = true,
 	.services = (const struct probe_service *const[]){ &capture_service, &activity_service, NULL },
 	.load = mysql_load,
 	.unload = mysql_unload,

@@ -9,6 +9,8 @@
 
 /* How long a hook can be later than what follows from its call. */
 #define LATENESS_NS (500 * NS_PER_MS)
+/* How long the hooks outlast the last nginx, whose backends may still be at work. */
+#define LINGER_NS (3 * NS_PER_S)
 #define CLIENT_LEFT 499
 
 struct waiting {
@@ -200,9 +202,9 @@ static const struct link_parent *on_work(void *user, const struct link_work *wor
 	return chains_take_work(((struct nginx_backends *)user)->chains, work);
 }
 
-static void on_database_socket(void *user, uint32_t socket)
+static void on_database_socket(void *user, uint32_t socket, bool readable)
 {
-	chains_note_database_socket(((struct nginx_backends *)user)->chains, socket);
+	chains_note_database_socket(((struct nginx_backends *)user)->chains, socket, readable);
 }
 
 static bool socket_is_unread(void *user, uint32_t socket)
@@ -242,7 +244,8 @@ static void follow_sources(void *user)
 {
 	struct nginx_backends *backends = user;
 	const struct nginx_settings *settings = backends->probe->settings;
-	bool wanted = settings->backends == NGINX_BACKENDS_YES || links_have_sources(backends->probe);
+	bool wanted = backends->nginx_seen_ns &&
+		      (settings->backends == NGINX_BACKENDS_YES || links_have_sources(backends->probe));
 
 	if (wanted && !backends->chains)
 		switch_on(backends);
@@ -251,10 +254,20 @@ static void follow_sources(void *user)
 	probe_set_stands_alone(backends->probe, !backends->chains);
 }
 
+void nginx_backends_note_nginx(struct nginx_backends *backends, bool runs, uint64_t now_ns)
+{
+	if (runs)
+		backends->nginx_seen_ns = now_ns;
+	else if (now_ns - backends->nginx_seen_ns > LINGER_NS)
+		backends->nginx_seen_ns = 0;
+	if (backends->bpf)
+		follow_sources(backends);
+}
+
 int nginx_backends_load(struct nginx_backends *backends, struct probe *probe)
 {
 	const struct nginx_settings *settings = probe->settings;
-	bool by_socket = probe_tracepoint_arguments(probe, "sock_recv_length") > 0;
+	bool by_socket = probe_has_socket_hooks(probe);
 	struct turns_bpf *bpf;
 
 	backends->probe = probe;
@@ -263,6 +276,11 @@ int nginx_backends_load(struct nginx_backends *backends, struct probe *probe)
 	bpf = backends->bpf = turns_bpf__open_opts(probe_open_options(probe));
 	if (!bpf)
 		return probe_fail(probe, errno, "cannot open the BPF object: %m");
+	probe_set_hooks(
+		probe,
+		by_socket
+			? "for links, while an nginx runs: sock_send_length and sock_recv_length, which only socket calls pay for"
+			: "for links, while an nginx runs: sys_exit, which every syscall pays for");
 	bpf_program__set_autoload(bpf->progs.turns_send, by_socket);
 	bpf_program__set_autoload(bpf->progs.turns_receive, by_socket);
 	bpf_program__set_autoload(bpf->progs.turns_syscall, !by_socket);

@@ -22,8 +22,9 @@ struct nginx_ended {
 struct nginx_backends {
 	struct probe *probe;
 	void (*on_ended)(struct probe *probe, const struct nginx_ended *ended);
-	struct turns_bpf *bpf; /* NULL with backends = no */
-	struct chains *chains; /* NULL unless its hooks are attached */
+	struct turns_bpf *bpf;	/* NULL with backends = no */
+	struct chains *chains;	/* NULL unless its hooks are attached */
+	uint64_t nginx_seen_ns; /* 0 while there is no nginx to link from */
 	struct linker linker;
 	struct waiting *waiting;
 	size_t waiting_count;
@@ -38,6 +39,9 @@ void nginx_backends_start(struct nginx_backends *backends,
 void nginx_backends_stop(struct nginx_backends *backends);
 void nginx_backends_tick(struct nginx_backends *backends, uint64_t now_ns);
 void nginx_backends_collect(struct nginx_backends *backends);
+/* Has the hooks attached only while there is an nginx. Call it before one gets its probes, and at each tick.
+ */
+void nginx_backends_note_nginx(struct nginx_backends *backends, bool runs, uint64_t now_ns);
 /* For `sonde doctor`: a line for each process that is refused. */
 void nginx_backends_put_refused(const struct nginx_backends *backends, struct buffer *out);
 

@@ -222,9 +222,12 @@ static struct database_socket *use_socket(struct chains *chains, uint32_t number
 		       ?: table_add(&chains->sockets, TABLE_KEY(number), sizeof(struct database_socket), 0);
 }
 
-void chains_note_database_socket(struct chains *chains, uint32_t socket)
+void chains_note_database_socket(struct chains *chains, uint32_t number, bool readable)
 {
-	use_socket(chains, socket);
+	struct database_socket *socket = use_socket(chains, number);
+
+	if (socket)
+		socket->readable = readable;
 }
 
 bool chains_socket_is_unread(struct chains *chains, uint32_t number)
@@ -257,7 +260,7 @@ void question_close(struct chains *chains, struct question *question)
 		done->sql_ns += question->waited_ns ?: question->reported_ns;
 	if (socket && question_lacks_report(chains, question)) {
 		question->turn->broken = true;
-	} else if (socket && !socket->decoded && question->waited_ns) {
+	} else if (socket && !socket->decoded && !socket->readable && question->waited_ns) {
 		struct chain_statement unknown = tally_entry_of("unknown", "unknown");
 
 		unknown.ns = question->waited_ns;

@@ -79,7 +79,7 @@ void chains_feed(struct chains *chains, const struct turn_event *event, size_t s
 
 /* For struct linker. */
 const struct link_parent *chains_take_work(struct chains *chains, const struct link_work *work);
-void chains_note_database_socket(struct chains *chains, uint32_t socket);
+void chains_note_database_socket(struct chains *chains, uint32_t socket, bool readable);
 bool chains_socket_is_unread(struct chains *chains, uint32_t socket);
 
 /* Takes what is known of a request that has ended, which chain_finish() must be given. May be NULL. */

@@ -62,7 +62,8 @@ struct chain_request {
 struct database_socket {
 	struct table_entry entry;
 	uint64_t unreported; /* questions before it was decoded */
-	bool decoded;
+	bool decoded;	     /* one of its commands has been reported */
+	bool readable;	     /* so what comes before that is its login */
 };
 
 struct backend {

@@ -32,6 +32,7 @@ static void reading_done(struct probe *probe, void *job)
 	if (reading->stuck)
 		probe_remove_target(probe, reading->name);
 	LL_APPEND(discovery->read, reading);
+	discovery->on_candidate(probe);
 	search_if_wanted(discovery, probe);
 }
 
@@ -105,8 +106,11 @@ static void search_done(struct probe *probe, void *job)
 		nginx_binary_free(binary);
 	}
 	search->released = NULL;
-	LL_FOREACH (search->binaries, binary)
+	discovery->watches_any = search->readings > search->stuck_readings;
+	LL_FOREACH (search->binaries, binary) {
 		nginx_binary_refresh(binary, probe);
+		discovery->watches_any |= binary->state == NGINX_BINARY_ATTACHED;
+	}
 
 	probe_count_lost(probe, LOSS_UNMATCHED, search->unfinished);
 	search->unfinished = 0;

@@ -5,10 +5,13 @@
 #include "probes/sets/nginx/search.h"
 
 struct nginx_discovery {
-	struct nginx_search search;  /* a helper thread's while `searching` */
-	struct string_list patterns; /* each of `binaries`, followed by where it leads */
-	bool patterns_changed;	     /* since the search got its copy */
-	struct nginx_reading *read;  /* for the next search */
+	void (*on_candidate)(
+		struct probe *probe); /* a binary has been read, and may be about to get probes */
+	bool watches_any;	      /* or is about to */
+	struct nginx_search search;   /* a helper thread's while `searching` */
+	struct string_list patterns;  /* each of `binaries`, followed by where it leads */
+	bool patterns_changed;	      /* since the search got its copy */
+	struct nginx_reading *read;   /* for the next search */
 	size_t stuck_readings;
 	bool searching;
 	bool wanted;	 /* something has happened since the last search began */

@@ -1,4 +1,5 @@
 /* The nginx set: its settings, its life, and what becomes of each request. */
+#include "base/clock.h"
 #include "probes/sets/nginx/counts.h"
 #include "probes/sets/nginx/discovery.h"
 #include "probes/sets/nginx/names.h"
@@ -82,11 +83,20 @@ static void on_ended(struct probe *probe, const struct nginx_ended *ended)
 		nginx_offer(probe, ended);
 }
 
+static void on_candidate(struct probe *probe)
+{
+	struct nginx_state *state = probe->state;
+
+	probe_expect_events(probe);
+	nginx_backends_note_nginx(&state->backends, true, monotonic_ns());
+}
+
 static int nginx_start(struct probe *probe)
 {
 	struct nginx_state *state = probe->state;
 	int r = nginx_routes_configure(&state->routes, probe->settings);
 
+	state->discovery.on_candidate = on_candidate;
 	nginx_backends_start(&state->backends, on_ended);
 	if (r == 0)
 		r = nginx_counts_configure(&state->counts, probe, NULL);
@@ -135,6 +145,7 @@ static void nginx_tick(struct probe *probe, uint64_t now_ns)
 	struct nginx_state *state = probe->state;
 
 	nginx_discovery_tick(&state->discovery, probe);
+	nginx_backends_note_nginx(&state->backends, state->discovery.watches_any, now_ns);
 	nginx_backends_tick(&state->backends, now_ns);
 	nginx_auto_routes_expire(&state->routes.learned, now_ns);
 }
@@ -186,6 +197,7 @@ const struct probe_set nginx_set = {
 	.capabilities = capabilities,
 	.timed = true,
 	.stands_alone = true,
+	.may_be_idle = true,
 	.services = (const struct probe_service *const[]){ &activity_service, NULL },
 	.check_options = nginx_check_options,
 	.load = nginx_load,

@@ -36,6 +36,7 @@ int nginx_search_load(struct nginx_search *search, struct probe *probe)
 	if (!search->bpf)
 		return probe_fail(probe, errno, "cannot open the BPF object: %s", strerror(errno));
 	bpf_map__set_max_entries(search->bpf->maps.nginx_in_flight, settings->max_in_flight);
+	bpf_map__set_map_flags(search->bpf->maps.nginx_in_flight, probe_on_demand_flag(probe));
 	bpf_program__set_autoload(search->bpf->progs.nginx_moved, probe->scope != NULL);
 
 	int r = probe_load(probe, search->bpf->skeleton);

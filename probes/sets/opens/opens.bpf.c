@@ -3,8 +3,9 @@
  * through io_uring. At the exit the result is known, and the kernel has paged the name in.
  *
  * It is blind to files that the kernel opens by itself (for exec, say), to open_by_handle_at, and to
- * descriptors that are inherited or passed. The name is read from the caller's memory after the kernel has
- * used it, so another thread could have changed it: this is no audit log.
+ * descriptors that are inherited or passed. With fexit it also misses a call that is refused before it has
+ * begun: by seccomp, or for a struct open_how that cannot be read. The name is read from the caller's memory
+ * after the kernel has used it, so another thread could have changed it: this is no audit log.
  */
 #include "probes/bpf/syscall.bpf.h"
 #include "probes/sets/opens/describe.bpf.h"
@@ -88,7 +89,37 @@ static __always_inline int take_open(struct pt_regs *regs, long result, bool typ
 	return 0;
 }
 
-/* One of these two is loaded. */
+/* While sonde tries whether each syscall comes through the function below: its name, and how many did. */
+__u64 trial_name;
+__u32 trial_calls;
+
+/* `ctx` has the arguments of do_sys_openat2(), and then its result. */
+static __always_inline int take_return(const __u64 *ctx, bool typed)
+{
+	struct pt_regs *regs = (struct pt_regs *)bpf_task_pt_regs(bpf_get_current_task_btf());
+	__u64 name;
+
+	if (!trial_name)
+		return take_open(regs, (int)ctx[3], typed);
+	bpf_probe_read_kernel(&name, sizeof(name), &ctx[1]);
+	if (name == trial_name)
+		trial_calls++;
+	return 0;
+}
+
+/* Of each pair, one is loaded. This pair is used where it can be, since it spares every other syscall. */
+SEC("fexit/do_sys_openat2")
+int opens_return(const __u64 *ctx)
+{
+	return take_return(ctx, false);
+}
+
+SEC("fexit/do_sys_openat2")
+int opens_return_typed(const __u64 *ctx)
+{
+	return take_return(ctx, true);
+}
+
 SYSCALL_PROGRAM(opens_sys_exit)
 {
 	return take_open(regs, result, false);

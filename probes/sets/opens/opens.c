@@ -5,9 +5,9 @@
 #include "base/cleanup.h"
 #include "base/clock.h"
 #include "base/errno_name.h"
-#include "probes/bpf/syscall_keys.h"
 #include "probes/probe_set.h"
 #include "probes/sets/opens/decode.h"
+#include "probes/sets/opens/hooks.h"
 #include "probes/sets/opens/opens.skel.h"
 #include "probes/sets/opens/requests.h"
 
@@ -106,26 +106,6 @@ static const struct field fields[] = {
 	{ 0 },
 };
 
-/* Chooses by the number of each tracepoint's arguments. Returns false if they do not show the request. */
-static bool choose_io_uring_programs(struct probe *probe, struct opens_bpf *skeleton)
-{
-	int submit_req = probe_tracepoint_arguments(probe, "io_uring_submit_req");
-	int submit_sqe = probe_tracepoint_arguments(probe, "io_uring_submit_sqe");
-	int complete = probe_tracepoint_arguments(probe, "io_uring_complete");
-	bool modern = submit_req == 1 || submit_sqe == 2, usable = modern || submit_sqe == 7;
-
-	bpf_program__set_autoload(skeleton->progs.opens_submit_req, submit_req == 1);
-	bpf_program__set_autoload(skeleton->progs.opens_submit_sqe, submit_sqe == 2);
-	bpf_program__set_autoload(skeleton->progs.opens_submit_old, submit_sqe == 7);
-	bpf_program__set_autoload(skeleton->progs.opens_req_failed,
-				  modern && probe_tracepoint_arguments(probe, "io_uring_req_failed") == 3);
-	bpf_program__set_autoload(skeleton->progs.opens_complete, usable && complete == 3);
-	bpf_program__set_autoload(skeleton->progs.opens_complete_old, usable && complete == 4);
-	bpf_program__set_autoload(skeleton->progs.opens_complete_flat, usable && complete > 4);
-	skeleton->rodata->completions_name_requests = complete != 4;
-	return usable;
-}
-
 /*
  * Gives up on a request that has waited too long, or for which there is no room. If the kernel no longer has
  * it, or has a later one at the same address, its end counts as the loss.
@@ -156,14 +136,8 @@ static bool lists_error(const struct string_list *names, int error)
 
 static int opens_load(struct probe *probe)
 {
-	static const unsigned syscalls[] = {
-		SYSCALL_OPEN,	SYSCALL_CREAT,	 SYSCALL_OPENAT,   SYSCALL_OPENAT2,
-		SYSCALL32_OPEN, SYSCALL32_CREAT, SYSCALL32_OPENAT, SYSCALL32_OPENAT2,
-	};
 	const struct opens_settings *config = probe->settings;
 	struct opens *opens = probe->state;
-	bool typed = probe_has_typed_reads(probe);
-	int r;
 
 	for (int error = 1; error < OPENS_ERRORS; error++)
 		opens->errors_kept[error] = lists_error(&config->keep_errors, error);
@@ -177,16 +151,8 @@ static int opens_load(struct probe *probe)
 		return probe_fail(probe, errno, "cannot open the BPF object: %m");
 	opens->skeleton->rodata->has_watches = config->watches.count;
 	memcpy(opens->skeleton->rodata->errors_kept, opens->errors_kept, sizeof(opens->errors_kept));
-	opens->sees_io_uring = choose_io_uring_programs(probe, opens->skeleton);
-	bpf_program__set_autoload(opens->skeleton->progs.opens_sys_exit, !typed);
-	bpf_program__set_autoload(opens->skeleton->progs.opens_typed, typed);
-	r = probe_load(probe, opens->skeleton->skeleton);
-	if (r == 0)
-		r = probe_hook_syscalls(probe,
-					typed ? opens->skeleton->progs.opens_typed
-					      : opens->skeleton->progs.opens_sys_exit,
-					syscalls, ELEMENTSOF(syscalls));
-	return r < 0 ? r : probe_attach(probe, opens->skeleton->skeleton);
+	opens->sees_io_uring = opens_choose_io_uring_programs(probe, opens->skeleton);
+	return opens_load_and_attach(probe, opens->skeleton);
 }
 
 static int opens_start(struct probe *probe)

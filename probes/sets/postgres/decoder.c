@@ -326,11 +326,11 @@ static void take_notice(struct postgres_decoder *decoder, struct connection *con
 	session_of(connection)->task = notice->task;
 	session_of(connection)->peer = notice->peer;
 	connection->described = true;
-	sql_report_socket(report_of(connection), session_of(connection), notice->event.connection);
 	if (notice->event.kind == POSTGRES_TLS_STARTED)
 		connection->awaits_tls = true;
 	else
 		count_connection(connection, notice->event.kind == POSTGRES_DECODED);
+	sql_report_socket(report_of(connection), session_of(connection), notice->event.connection);
 	decoder->options.on_process(decoder->options.user, notice);
 }
 

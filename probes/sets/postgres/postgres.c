@@ -32,6 +32,7 @@ static void on_server(struct probe *probe, pid_t pid, const char *name)
 	const struct sql_settings *settings = probe->settings;
 	struct postgres *postgres = probe->state;
 
+	probe_expect_events(probe);
 	if (!settings->decode_tls || settings->side == SQL_SIDE_CLIENT)
 		return;
 	if (strcmp(name, PROXY_NAME) == 0)
@@ -81,11 +82,12 @@ static int load_programs(struct probe *probe, struct postgres_bpf *bpf)
 	bpf->rodata->postgres_wants_messages = settings->raw;
 	bpf->rodata->activity_detailed = detailed;
 	bpf_map__set_max_entries(bpf->maps.postgres_connections, settings->max_connections);
+	bpf_map__set_map_flags(bpf->maps.postgres_connections, probe_on_demand_flag(probe));
 	bpf_map__set_max_entries(bpf->maps.postgres_backends, servers ? backends : 1);
 	bpf_map__set_max_entries(bpf->maps.sleepers, detailed ? backends : 1);
 	bpf_program__set_autoload(bpf->progs.sleep_ends, detailed);
 	bpf_program__set_autoload(bpf->progs.sleep_begins, detailed);
-	r = probe_load(probe, bpf->skeleton);
+	r = capture_prepare(probe, CAPTURE_PROGRAMS(bpf, postgres)) ?: probe_load(probe, bpf->skeleton);
 	if (r < 0 || !detailed)
 		return r;
 	r = probe_attach_program(probe, bpf->progs.sleep_ends, &bpf->links.sleep_ends);
@@ -175,6 +177,7 @@ static void postgres_stop(struct probe *probe)
 
 static bool postgres_on_event(struct probe *probe, const void *event, size_t size)
 {
+	probe_expect_events(probe);
 	probe_count_events(probe,
 			   postgres_decoder_feed(((struct postgres *)probe->state)->decoder, event, size));
 	return false;
@@ -240,6 +243,7 @@ const struct probe_set postgres_set = {
 	.opt_in = true,
 	.timed = true,
 	.caseless = true,
+	.may_be_idle = true,
 	.ring_size = "4M",
 	.state_size = sizeof(struct postgres),
 	.settings_size = sizeof(struct sql_settings),

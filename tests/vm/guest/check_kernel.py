@@ -2,6 +2,7 @@
 
 import os
 import platform
+import re
 import subprocess
 from pathlib import Path
 
@@ -20,6 +21,10 @@ def test_kernel_is_the_one_asked_for():
 
 
 def test_doctor_passes_every_set():
-    doctor = sonde.run("doctor", "-c", "/dev/null")
+    doctor = sonde.run("doctor", "-c", "/dev/null", *sonde.overrides(sonde.SETS))
     assert [name for name in sonde.SETS if f"\n{name}: ok\n" not in doctor.stdout] == [], doctor
     assert doctor.returncode == 0
+    hooks = dict(re.findall(r"^(\w+): ok\n  hooks +(\w+)", doctor.stdout, re.MULTILINE))
+    version = tuple(map(int, platform.release().split(".")[:2]))
+    assert hooks["mysql"] == hooks["postgres"] == ("sock_send_length" if version >= (6, 3) else "sys_exit")
+    assert hooks["opens"] == ("fexit" if version >= (6, 0) else "sys_exit")

@@ -60,7 +60,8 @@ static int load(struct probe *probe)
 	if (!ping->tls || !ping->bpf)
 		return probe_fail(probe, errno, "cannot open the BPF object: %m");
 	ping->sweep = (struct capture_sweep){ ping->bpf->maps.ping_sockets, ping->bpf->progs.ping_sweep };
-	return probe_load(probe, ping->bpf->skeleton);
+	return capture_prepare(probe, CAPTURE_PROGRAMS(ping->bpf, ping))
+		       ?: probe_load(probe, ping->bpf->skeleton);
 }
 
 static void unload(struct probe *probe)
