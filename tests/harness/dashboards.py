@@ -20,7 +20,8 @@ VARIABLES = {variable["name"]: variable for variable in BOARDS["sonde"]["templat
 
 def _legend(panel, target, labels):
     if panel["type"] == "table":
-        return " ".join(labels[key] for key in sorted(labels, key=lambda key: (key != "instance", key)))
+        columns = sorted(labels, key=lambda key: (key != "instance", key))
+        return " ".join(labels[key] for key in columns if labels[key])
     text = re.sub(r"{{(\w+)}}", lambda name: labels.get(name[1], ""), target.get("legendFormat", ""))
     return " ".join(text.split())
 

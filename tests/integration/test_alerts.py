@@ -2,14 +2,16 @@
 
 import re
 import shlex
+import time
 
+import pytest
 import yaml
 
-from harness import debs
+from harness import debs, top
 from harness.nginx import DURATION, Nginx
 from harness.sonde import Daemon, run
 from harness.upstreams import TRY_TIME, Peer
-from harness.util import ROOT, command
+from harness.util import ROOT, command, wait_until
 
 DIRECTORY = ROOT / "packaging/prometheus"
 RULES = [
@@ -69,15 +71,19 @@ def test_a_websockets_life_is_timed_only_where_it_can_be_told_apart(cgroup):
     ):
         site.get("/", host="chat")
         with site.connect(
-            b"GET /?reply=upgrade HTTP/1.1\r\nHost: chat\r\nUpgrade: websocket\r\n\r\n"
+            b"GET /?reply=upgrade&hold=1 HTTP/1.1\r\nHost: chat\r\nUpgrade: websocket\r\n\r\n"
         ) as client:
+            wait_until(lambda: peer.held)
+            time.sleep(0.2)
+            peer.release.set()
             assert b" 101 " in client.makefile("rb").read()
         site.wait_for_log(2)
         metrics = sonde.metrics()
+        location = top.table(top.piped(sonde, "nginx", "-t"), "LOCATION")["/"]
+    plain = metrics.total(f"{DURATION}_sum", status_class="2xx")
+    assert location["REQS"] == "2" and top.number(location["P99"]) == pytest.approx(plain, rel=0.06)
     assert metrics.by(f"{DURATION}_count", "status_class") == {"1xx": 1, "2xx": 1}
     assert metrics.by("sonde_nginx_route_requests_total", "status_class") == {"1xx": 1, "2xx": 1}
-    assert metrics.total("sonde_nginx_route_duration_seconds_sum") == metrics.total(
-        f"{DURATION}_sum", status_class="2xx"
-    )
+    assert metrics.total("sonde_nginx_route_duration_seconds_sum") == plain
     assert metrics.by(f"{TRY_TIME}_count", "phase") == {"connect": 2, "header": 2, "response": 1}
     assert metrics.total("sonde_nginx_backend_requests_total") == 1

@@ -1,4 +1,4 @@
-"""Every panel's values on real servers, for the history in harness/fleet.py. The answers are by hand."""
+"""Every panel's values on real servers, for the history in harness/fleet.py."""
 
 import functools
 

@@ -1,6 +1,6 @@
 """The dashboards' files, and two real daemons on them. test_dashboard_values.py has every panel's values."""
 
-import contextlib
+import functools
 import json
 import re
 import shutil
@@ -91,9 +91,8 @@ def test_links_lead_to_every_dashboard_and_keep_every_variable():
 def test_one_failed_open_shows_on_its_host_and_a_stopped_sonde_is_down(cgroup, stage):
     def everywhere(board, title, expected):
         for viewer in viewers:
-            with contextlib.suppress(TimeoutError):
-                wait_until(lambda viewer=viewer: viewer.latest(board, title) == expected, interval=0.2)
-            assert viewer.latest(board, title) == expected
+            shows = functools.partial(viewer.latest, board, title)
+            wait_until(lambda shows=shows: shows() == expected, f"{expected} in {title}", interval=0.2)
 
     here, there = cgroup.child("one/app.service"), cgroup.child("two")
     with Daemon(["opens"], cgroup.child("one")) as one, Daemon(["opens"], there) as two:

@@ -44,6 +44,8 @@ def _hosts() -> list[Panel]:
     )
     words = {"0": {"text": "Down", "color": "red"}, "1": {"text": "Up", "color": "green"}}
     states.defaults["mappings"] = [{"type": "value", "options": words}]
+    coloured = {"id": "custom.cellOptions", "value": {"type": "color-text"}}
+    states.body["fieldConfig"]["overrides"][0]["properties"].append(coloured)
     states.body["options"]["sortBy"][0]["desc"] = False
     alerts = Series("ALERTS", ('alertstate="firing"',))
     firing = f"count by (instance, alertname, severity) ({alerts} and on (job, instance) {TARGETS})"
