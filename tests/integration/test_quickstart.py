@@ -4,7 +4,6 @@ import contextlib
 import os
 import re
 import shutil
-import signal
 import subprocess
 import urllib.request
 from pathlib import Path
@@ -16,6 +15,7 @@ from harness.dashboards import PANELS, Viewer
 from harness.metrics import Metrics
 from harness.prometheus import Prometheus, VictoriaMetrics
 from harness.sonde import SETS
+from harness.terminal import foreground
 from harness.util import BUILD, ROOT, command, free_port, wait_until
 
 EXPECTED_ROWS = {
@@ -34,32 +34,6 @@ EXPECTED_ROWS = {
 }
 # These show only what is above zero, which for the demo is a matter of chance, or does not happen.
 MAY_BE_EMPTY = ("Firing alerts", "Statements by lock wait", "Slowest peers to connect", "Oldest .* by host")
-
-
-@contextlib.contextmanager
-def foreground(argv, log, ready, **options):
-    """Runs a command as a terminal would, yields once its output matches `ready`, then presses Ctrl-C."""
-
-    def started():
-        assert process.poll() is None, log.read_text()
-        return re.search(ready, log.read_text(), re.MULTILINE)
-
-    with log.open("w") as output:
-        process = subprocess.Popen(
-            ["env", "--default-signal=INT", *argv],
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-            **options,
-        )
-    try:
-        wait_until(started, f"{ready!r} from {argv[0]}", timeout=300, interval=0.1)
-        yield process
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGINT)
-        status = process.wait(60)
-    assert status == 0, log.read_text()
 
 
 def scrape(address):
