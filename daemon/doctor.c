@@ -55,8 +55,8 @@ static void put_findings(const struct doctor *doctor, const struct probe_set *se
 
 	if (!set->put_findings || client_ask(doctor->socket, &reply, "findings %s", set->name) < 0)
 		return;
-	for (char *rest = reply.data, *line; reply.size && (line = strsep(&rest, "\n")) && *line;)
-		buffer_printf(out, "  %-9s %s\n", "daemon", line);
+	for (const char *line = buffer_string(&reply), *end; (end = strchr(line, '\n')); line = end + 1)
+		buffer_printf(out, "  %-9s %.*s\n", "daemon", (int)(end - line), line);
 }
 
 /* Returns whether all is well with the set. Having found nothing to watch is no fault. */

@@ -121,7 +121,7 @@ static void tell_of_gaps(const struct events *events)
 
 	rows_put_time(&from, from_ns);
 	if (!events->printed && !events->arguments.follow)
-		log_info("no kept record matches; the daemon's reach back to %s", buffer_string(&from));
+		log_info("no kept record matches; the records reach back to %s", buffer_string(&from));
 	else if (since_ns && since_ns < from_ns)
 		log_info("the daemon's records reach back only to %s", buffer_string(&from));
 }

@@ -224,6 +224,7 @@ def test_servers_that_mix_requests_get_no_wrong_link(scope, local, kind, reason)
     assert assert_links_are_right(trace.records(), made) <= 4
     assert links["refused"] >= 76
     assert re.search(rf"\(PID {made['m0'][1]}\): its requests are not linked: .*({reason})", doctor)
+    assert re.findall(r"^  daemon +(?! |backend ).*", doctor, re.MULTILINE) == []
 
 
 def test_four_faults_each_show_in_their_state(scope, local):
