@@ -8,6 +8,11 @@ _sonde_options() {
 	"$1" "$2" --help 2>/dev/null | grep -oE '^  (-[-a-zA-Z]+,? )+' | tr -d ,
 }
 
+# Whether the help shows a value after this option.
+_sonde_takes_value() {
+	[[ $3 == -* ]] && "$1" "$2" --help 2>/dev/null | grep -qE -- "^  (\S+, )*$3(, \S+)* [A-Z]{2}"
+}
+
 # Completes the last name in a list such as opens,io.
 _sonde_sets() {
 	local before=${cur%"${cur##*,}"} name names=
@@ -38,12 +43,16 @@ _sonde() {
 	-p | --pid) _pids ;;
 	-u | --uid) _sonde_offer -u ;;
 	--unit) _sonde_offer -W "$(systemctl list-units --plain --no-legend --type service,scope 2>/dev/null | cut -d ' ' -f 1)" ;;
+	--device) _sonde_offer -W "$(lsblk --noheadings --output KNAME 2>/dev/null)" ;;
+	--error) _sonde_offer -W 'EACCES EDQUOT EIO EMFILE ENFILE ENOENT ENOSPC EPERM EROFS' ;;
 	-o)
 		_sonde_offer -W "$(_sonde_settings "$1")"
 		compopt -o nospace 2>/dev/null
 		;;
 	*)
-		if [[ ${words[1]} == @(trace|events) && $cword == 2 && $cur != -* ]]; then
+		if _sonde_takes_value "$1" "${words[1]}" "$prev"; then
+			COMPREPLY=()
+		elif [[ ${words[1]} == @(trace|events) && $cword == 2 && $cur != -* ]]; then
 			_sonde_sets "$1"
 		elif [[ ${words[1]} == top && $cword == 2 && $cur != -* && $cur != *,* ]]; then
 			_sonde_sets "$1"

@@ -12,7 +12,7 @@ from harness.util import BUILD, ROOT, SONDE, command
 
 PACKAGING = ROOT / "packaging"
 UNIT = ROOT / "systemd/sonde.service"
-COMMANDS = ("run", "check", "doctor", "trace", "top")
+COMMANDS = ("run", "check", "doctor", "trace", "events", "top")
 
 
 @pytest.fixture(scope="module")
@@ -92,6 +92,9 @@ def test_completion():
     assert complete("sonde trace opens,") == {f"opens,{name}" for name in sonde.SETS if name != "opens"}
     assert complete("sonde run -o metrics.m") == {"metrics.max_series="}
     assert complete("sonde trace opens -u roo") == {"root"}
+    assert complete("sonde events opens --error EA") == {"EACCES"}
+    assert complete("sonde events --id ") == complete("sonde top -d ") == set()
+    assert "--wide" in complete("sonde events -x ")
     for name in COMMANDS:
         assert complete(f"sonde {name} -") == options_in_help(name)
 
