@@ -80,7 +80,7 @@ static enum kept_reason reason_for(const struct keeper *keeper, const struct rec
 {
 	if (record->failed && !record->routine && !record->uncounted)
 		return KEPT_FAILED;
-	if (record_duration_ns(record) < keeper->settings.slower_ns)
+	if (record_duration_ns(record) < keeper->settings.slower_ns && !record->notable)
 		return KEPT_FAST;
 	return record->uncounted ? KEPT_SLOW_SPAN : KEPT_SLOW;
 }

@@ -47,6 +47,11 @@ const struct probe_set *rows_only_set(const bool *chosen)
 	return set;
 }
 
+static enum columns columns_of(const struct row_style *style)
+{
+	return style->wide ? COLUMNS_WIDE : style->kept ? COLUMNS_KEPT : COLUMNS_PLAIN;
+}
+
 void rows_put_header(const struct row_style *style, struct buffer *out)
 {
 	if (style->json)
@@ -58,7 +63,7 @@ void rows_put_header(const struct row_style *style, struct buffer *out)
 	if (!style->fields)
 		record_put_headings(out, set_column, false);
 	record_put_headings(out, task_columns, style->wide);
-	record_put_headings(out, style->fields ?: details_column, style->wide);
+	record_put_headings(out, style->fields ?: details_column, columns_of(style));
 	buffer_putc(out, '\n');
 }
 
@@ -193,7 +198,7 @@ void rows_put_summary(const struct row *row, struct buffer *out)
 
 	buffer_printf(out, "%s:", row->set->name);
 	record_put_pairs(out, fields, values, false);
-	record_put_pairs(out, row->fields, row->record->values, false);
+	record_put_pairs(out, row->fields, row->record->values, COLUMNS_KEPT);
 }
 
 static void put_field_in_full(void *out, const struct field *field, const struct value *value)
@@ -202,7 +207,8 @@ static void put_field_in_full(void *out, const struct field *field, const struct
 	const char *unit = strstr(field->name, "_seconds");
 	int length = unit ? (int)(unit - field->name) : (int)strlen(field->name);
 
-	for (size_t i = 0; value->type != VALUE_NULL && i < (listed ? value->size : 1); i++) {
+	for (size_t i = 0; value->type != VALUE_NULL && !field->explained && i < (listed ? value->size : 1);
+	     i++) {
 		buffer_printf(out, "%-*.*s ", NAME_CELLS, i ? 0 : length, field->name);
 		if (listed && value->type == VALUE_LINES)
 			record_put_value(out, field, &BYTES_VALUE(value->lines[i], strlen(value->lines[i])));
@@ -242,9 +248,9 @@ static void put_columns(struct row_style *style, const struct row *row, struct b
 		record_put_columns(out, set_column, (struct value[]){ text_value(row->set->name) }, false);
 	record_put_columns(out, task_columns, who, style->wide);
 	if (style->fields)
-		record_put_columns(out, row->fields, row->record->values, style->wide);
+		record_put_columns(out, row->fields, row->record->values, columns_of(style));
 	else
-		record_put_pairs(out, row->fields, row->record->values, style->wide);
+		record_put_pairs(out, row->fields, row->record->values, columns_of(style));
 	record_put_lines(out, row->fields, row->record->values);
 }
 

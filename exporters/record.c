@@ -7,9 +7,11 @@
 #include "base/text.h"
 
 /* Columns are written in two passes, so that the one of no fixed width comes last. */
-static bool is_column(const struct field *field, bool wide, int pass)
+static bool is_column(const struct field *field, enum columns columns, int pass)
 {
-	return field->heading && (wide || !field->wide) && (field->width == 0) == pass;
+	bool shown = !field->wide || columns == COLUMNS_WIDE || (columns == COLUMNS_KEPT && field->when_kept);
+
+	return field->heading && shown && (field->width == 0) == pass;
 }
 
 static void put_members(struct buffer *out, const struct field *fields, const struct value *values)
@@ -90,19 +92,20 @@ static void put_cell(struct buffer *out, const struct field *field, const struct
 	align(out, start, field->width);
 }
 
-void record_put_headings(struct buffer *out, const struct field *fields, bool wide)
+void record_put_headings(struct buffer *out, const struct field *fields, enum columns columns)
 {
 	for (int pass = 0; pass < 2; pass++)
 		for (const struct field *field = fields; !ends_fields(field); field++)
-			if (is_column(field, wide, pass))
+			if (is_column(field, columns, pass))
 				put_cell(out, field, &BYTES_VALUE(field->heading, strlen(field->heading)));
 }
 
-void record_put_columns(struct buffer *out, const struct field *fields, const struct value *values, bool wide)
+void record_put_columns(struct buffer *out, const struct field *fields, const struct value *values,
+			enum columns columns)
 {
 	for (int pass = 0; pass < 2; pass++)
 		for (size_t i = 0; !ends_fields(&fields[i]); i++)
-			if (is_column(&fields[i], wide, pass) && values[i].type != VALUE_LINES)
+			if (is_column(&fields[i], columns, pass) && values[i].type != VALUE_LINES)
 				put_cell(out, &fields[i], &values[i]);
 }
 
@@ -117,11 +120,12 @@ static void put_pair(struct buffer *out, const struct field *field, const struct
 	record_put_value(out, field, value);
 }
 
-void record_put_pairs(struct buffer *out, const struct field *fields, const struct value *values, bool wide)
+void record_put_pairs(struct buffer *out, const struct field *fields, const struct value *values,
+		      enum columns columns)
 {
 	for (int pass = 0; pass < 2; pass++)
 		for (size_t i = 0; !ends_fields(&fields[i]); i++)
-			if (is_column(&fields[i], wide, pass))
+			if (is_column(&fields[i], columns, pass))
 				put_pair(out, &fields[i], &values[i]);
 }
 

@@ -15,9 +15,11 @@ enum field_role {
 struct field {
 	const char *name;    /* in JSON; NULL for a column of the table only */
 	const char *heading; /* in the table; NULL for a field of JSON only */
-	int width;     /* as in printf: negative aligns left; 0 for the last column, wherever it is listed */
-	bool wide;     /* its column is shown only with --wide */
-	bool optional; /* left out of JSON when it is null */
+	int width;	/* as in printf: negative aligns left; 0 for the last column, wherever it is listed */
+	bool wide;	/* its column is shown only with --wide */
+	bool when_kept; /* or in a table of kept records */
+	bool explained; /* the set's `explain` shows it, so a record in full has no line for it */
+	bool optional;	/* left out of JSON when it is null */
 	const struct field *members; /* of its object, or of each object in its list */
 	enum field_role role;
 };
@@ -70,12 +72,20 @@ static inline struct value text_value(const char *text)
 /* One value of `field`, as in a table. */
 void record_put_value(struct buffer *out, const struct field *field, const struct value *value);
 
+/* Which columns a table has, besides the plain ones. `wide` as a bool is one of the first two. */
+enum columns {
+	COLUMNS_PLAIN,
+	COLUMNS_WIDE,
+	COLUMNS_KEPT,
+};
+
 /* Each of these appends a part of a line, so that a line can be made from several tables. */
-void record_put_headings(struct buffer *out, const struct field *fields, bool wide);
+void record_put_headings(struct buffer *out, const struct field *fields, enum columns columns);
 void record_put_columns(struct buffer *out, const struct field *fields, const struct value *values,
-			bool wide);
+			enum columns columns);
 /* The columns as "heading=value", for a timeline whose rows differ in their columns. */
-void record_put_pairs(struct buffer *out, const struct field *fields, const struct value *values, bool wide);
+void record_put_pairs(struct buffer *out, const struct field *fields, const struct value *values,
+		      enum columns columns);
 void record_put_lines(struct buffer *out, const struct field *fields, const struct value *values);
 /* Members of an object whose "{" is already there. */
 void record_put_json(struct buffer *out, const struct field *fields, const struct value *values);

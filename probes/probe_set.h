@@ -322,7 +322,10 @@ struct record {
 	struct value other_subject; /* a second form of it, if there is one */
 	const struct value *values; /* one for each of the set's fields */
 
-	bool routine; /* a failure that is not worth keeping, such as a 404 */
+	bool routine;	 /* a failure that is not worth keeping, such as a 404 */
+	bool notable;	 /* it is kept as if it were slow */
+	bool open_ended; /* it lasts as long as its client likes, as a WebSocket does, so it is never kept as
+			    slow */
 	/* No event, but something that spans them, such as a transaction. It is kept if slow, and not traced.
 	 */
 	bool uncounted;

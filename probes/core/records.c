@@ -1,6 +1,16 @@
 /* From a set's records to the sinks that want them. */
 #include "probes/core/instance.h"
 
+static bool is_wished(const struct probe *probe, const struct sink *sink, const struct record *record)
+{
+	uint64_t duration_ns = sink->keeps && record->open_ended ? 0 : record_duration_ns(record);
+
+	if (sink->keeps ? !probe->keep_ns : record->uncounted)
+		return false;
+	return (sink->keeps && record->notable) ||
+	       RECORD_WISHED(sink->wish, record->failed && !record->routine, duration_ns, probe->floor_ns);
+}
+
 /* Returns whether any sink wants it. */
 static bool offer(struct probe *probe, const struct record *record, bool give)
 {
@@ -11,9 +21,7 @@ static bool offer(struct probe *probe, const struct record *record, bool give)
 	for (size_t i = 0; i < SINKS_MAX && sinks[i]; i++) {
 		struct sink *sink = sinks[i];
 
-		if (sink->muted || (sink->keeps ? !probe->keep_ns : record->uncounted) ||
-		    !RECORD_WISHED(sink->wish, record->failed && !record->routine, record_duration_ns(record),
-				   probe->floor_ns) ||
+		if (sink->muted || !is_wished(probe, sink, record) ||
 		    (sink->filter && !record_filter_passes(sink->filter, probe->set, record, name)))
 			continue;
 		wanted = true;

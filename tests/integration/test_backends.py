@@ -238,6 +238,7 @@ def test_four_faults_each_show_in_their_state(scope, local):
     def assert_shows(record, state, cause):
         added = record["duration_seconds"] - healthy
         assert record["backend"]["waits"][state] >= 0.8 * added > 0.1, record["backend"]["waits"]
+        assert record["cause"] == ("repeats" if record["uri"] == "/chatty" else state)
         assert re.search(cause, commands.run(*sonde.events_command("--id", record["id"])).stdout, re.DOTALL)
 
     marks = ("healthy", "busy", "queued", "limited", "chatty", "locked")
@@ -272,6 +273,25 @@ def test_four_faults_each_show_in_their_state(scope, local):
         assert_shows(waiting.result(), "sql", cause)
         by_state = sonde.metrics().by(TIME, "state", route="locked")
     assert by_state == pytest.approx(waiting.result()["backend"]["waits"])
+
+
+def test_a_request_that_repeats_a_statement_is_kept_though_it_is_not_slow(scope, local):
+    with (
+        App(scope, local, "php") as app,
+        app.nginx(scope) as site,
+        Daemon(SETS, scope, {"events.slower": "1h"}) as sonde,
+        concurrent.futures.ThreadPoolExecutor() as pool,
+    ):
+        list(pool.map(lambda mark: get(site, mark, sleep=600), ["one", "two", "three"]))
+        site.wait_for_log(3)
+        sonde.metrics()  # The kernel now knows how slow the minute's three slowest are.
+        get(site, "few", repeat=29)
+        get(site, "many", repeat=30)
+        site.wait_for_log(5)
+        wait_for_rest(scope)
+        assert sonde.metrics().total("sonde_kept_events_total", set="nginx") == 1
+        (record,) = sonde.events("nginx", "many")
+    assert (record["cause"], marks_in(record)) == ("repeats", {"many": 30})
 
 
 @pytest.mark.parametrize("keepalive", [False, True])

@@ -54,6 +54,7 @@ def test_a_record_draws_its_tries_and_its_exemplars_have_its_trace(cgroup):
         own = [(name, seconds) for name, seconds in parts if name.startswith(f"{peer} ")]
         assert own[-1][0] == f"{peer} {phase}: {status}"
         assert sum(seconds for _, seconds in own) == pytest.approx(logged["response_seconds"], rel=0.01)
+    assert (record["cause"], record["peer"]) == ("header", site.names["dead"])
 
     exemplars = dict(re.findall(r"(?m)^(\w+)_bucket.* # \{(.*)\}", scrape))
     families = ("sonde_nginx_request_duration_seconds", "sonde_nginx_route_duration_seconds")

@@ -4,6 +4,8 @@
 
 /* A digest that runs this often in one request is pointed out. */
 #define MANY_RUNS 10
+/* Any other is drawn only if it took this part of the backend's time. */
+#define SHARE_DRAWN 50
 
 enum {
 	DIGEST,
@@ -36,6 +38,11 @@ static const struct field statement_fields[STATEMENT_FIELDS + 1] = {
 
 static const struct field state_fields[CHAIN_STATES + 1] = {
 	{ "backlog" }, { "cpu" }, { "queue" }, { "sql" }, { "sleep" }
+};
+
+static const char *const state_meanings[CHAIN_STATES] = {
+	"backlog (waiting for a worker)", "cpu (running)",	    "queue (waiting for a CPU)",
+	"sql (waiting for a database)",	  "sleep (any other wait)",
 };
 
 const struct field nginx_backend_fields[BACKEND_FIELDS + 1] = {
@@ -159,10 +166,28 @@ static void draw_statement(struct buffer *out, const struct value *members)
 	buffer_putc(out, '\n');
 }
 
+static void draw_statements(struct buffer *out, const struct value *backend, uint64_t total_ns)
+{
+	uint64_t all = backend[STATEMENT_COUNT].number, left = all;
+
+	buffer_printf(out, "\nIts statements, %ju in all, by their time:\n", (uintmax_t)all);
+	for (size_t i = 0; i < backend[STATEMENTS].size; i++) {
+		const struct value *members = backend[STATEMENTS].items[i].items;
+
+		if (members[COUNT].number < MANY_RUNS && members[SECONDS].number < total_ns / SHARE_DRAWN)
+			continue;
+		draw_statement(out, members);
+		left -= members[COUNT].number;
+	}
+	if (left)
+		buffer_printf(out, "%6ju that took little; --json has more\n", (uintmax_t)left);
+}
+
 void nginx_backend_draw(struct buffer *out, const struct value *backend)
 {
 	const struct value *members = backend->items;
 	struct time_part parts[CHAIN_STATES];
+	uint64_t total_ns = 0;
 
 	if (backend->type != VALUE_OBJECT || members[WAITS].type != VALUE_OBJECT)
 		return;
@@ -172,12 +197,10 @@ void nginx_backend_draw(struct buffer *out, const struct value *backend)
 		put(out, " of ", &members[members[CONTAINER].type == VALUE_NULL ? UNIT : CONTAINER]);
 	buffer_puts(out, ":\n");
 	for (size_t i = 0; i < CHAIN_STATES; i++)
-		parts[i] = (struct time_part){ state_fields[i].name, members[WAITS].items[i].number };
+		parts[i] = (struct time_part){ state_meanings[i], members[WAITS].items[i].number };
 	record_draw_bar(out, parts, CHAIN_STATES);
-	if (members[STATEMENTS].type != VALUE_LIST || !members[STATEMENTS].size)
-		return;
-	put(out, "\nIts statements, ", &members[STATEMENT_COUNT]);
-	buffer_puts(out, " in all, by their time:\n");
-	for (size_t i = 0; i < members[STATEMENTS].size; i++)
-		draw_statement(out, members[STATEMENTS].items[i].items);
+	for (size_t i = 0; i < CHAIN_STATES; i++)
+		total_ns += parts[i].ns;
+	if (members[STATEMENTS].type == VALUE_LIST && members[STATEMENTS].size)
+		draw_statements(out, members, total_ns);
 }

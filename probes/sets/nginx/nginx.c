@@ -1,5 +1,6 @@
 /* The nginx set: its settings, its life, and what becomes of each request. */
 #include "base/clock.h"
+#include "probes/sets/nginx/cause.h"
 #include "probes/sets/nginx/counts.h"
 #include "probes/sets/nginx/discovery.h"
 #include "probes/sets/nginx/names.h"
@@ -79,7 +80,9 @@ static void on_ended(struct probe *probe, const struct nginx_ended *ended)
 {
 	if (probe->counting && ended->chain)
 		nginx_count_backend(probe, ended);
-	if (probe_wants_record(probe, NGINX_IS_SERVER_ERROR(ended->event->status), ended->event->duration_ns))
+	if (probe_wants_record(probe, NGINX_IS_SERVER_ERROR(ended->event->status),
+			       ended->event->duration_ns) ||
+	    (probe->keep_ns && nginx_repeats_a_statement(ended)))
 		nginx_offer(probe, ended);
 }
 

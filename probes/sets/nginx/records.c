@@ -4,6 +4,7 @@
 
 #include "base/cleanup.h"
 #include "base/suggest.h"
+#include "probes/sets/nginx/cause.h"
 #include "probes/sets/nginx/routes.h"
 
 enum {
@@ -20,6 +21,7 @@ static const struct field try_fields[] = {
 enum {
 	STATUS,
 	DURATION,
+	CAUSE,
 	SERVER,
 	LOCATION,
 	METHOD,
@@ -33,6 +35,7 @@ enum {
 	CACHE,
 	TRACE_ID,
 	UPSTREAM,
+	PEER,
 	TRIES,
 	TRIES_IN_BRIEF,
 	LINK,
@@ -43,6 +46,7 @@ enum {
 const struct field nginx_fields[FIELDS + 1] = {
 	[STATUS] = { "status", "STATUS", 6, .role = FIELD_OUTCOME },
 	[DURATION] = { "duration_seconds", "DURATION", 9 },
+	[CAUSE] = { "cause", "CAUSE", -7, .wide = true, .when_kept = true, .role = FIELD_KIND },
 	[SERVER] = { "server", "SERVER", -16, .role = FIELD_KIND },
 	[LOCATION] = { "location", "LOCATION", -16, .role = FIELD_KIND },
 	[METHOD] = { "method", "METHOD", -7 },
@@ -56,10 +60,11 @@ const struct field nginx_fields[FIELDS + 1] = {
 	[CACHE] = { "cache", "CACHE", -7, .wide = true },
 	[TRACE_ID] = { "trace_id", "TRACE_ID", -NGINX_TRACE_ID_SIZE, .wide = true, .role = FIELD_EXEMPLAR },
 	[UPSTREAM] = { "upstream", "UPSTREAM", -12, .wide = true },
+	[PEER] = { "peer", .role = FIELD_KIND },
 	[TRIES] = { "tries", .members = try_fields },
 	[TRIES_IN_BRIEF] = { NULL, "TRIES", -25, .wide = true },
 	[LINK] = { "link" },
-	[BACKEND] = { "backend", .members = nginx_backend_fields },
+	[BACKEND] = { "backend", .members = nginx_backend_fields, .explained = true },
 };
 
 #define OPTION_AT(field) offsetof(struct nginx_settings, field)
@@ -246,6 +251,7 @@ void nginx_offer(struct probe *probe, const struct nginx_ended *ended)
 	const struct value values[FIELDS] = {
 		[STATUS] = d->status ? UINT_VALUE(event->status) : NULL_VALUE,
 		[DURATION] = DURATION_VALUE(event->duration_ns),
+		[CAUSE] = text_value(nginx_cause(ended)),
 		[SERVER] = text_value(d->server),
 		[LOCATION] = text_value(d->location),
 		[METHOD] = text_value(d->method),
@@ -259,6 +265,7 @@ void nginx_offer(struct probe *probe, const struct nginx_ended *ended)
 		[CACHE] = text_value(d->cache),
 		[TRACE_ID] = text_value(d->trace_id),
 		[UPSTREAM] = text_value(d->upstream),
+		[PEER] = text_value(d->try_count ? d->tries[d->try_count - 1].peer : NULL),
 		[TRIES] = event->flags & NGINX_HAS_TRIES ? LIST_VALUE(tries, d->try_count) : NULL_VALUE,
 		[TRIES_IN_BRIEF] = tries_in_brief(d, brief),
 		[LINK] = text_value(ended->chain ? nginx_link_name(ended) : NULL),
@@ -269,6 +276,8 @@ void nginx_offer(struct probe *probe, const struct nginx_ended *ended)
 		.task = &event->task,
 		.failed = event->status >= 400 && event->status <= NGINX_STATUS_MAX,
 		.routine = !NGINX_IS_SERVER_ERROR(event->status),
+		.notable = nginx_repeats_a_statement(ended),
+		.open_ended = event->status == NGINX_UPGRADED,
 		.duration = values[DURATION],
 		.subject = values[URI],
 		.values = values,

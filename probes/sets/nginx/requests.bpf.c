@@ -295,7 +295,7 @@ static __always_inline void put_names(struct nginx_request *event, const struct 
 }
 
 static __always_inline void describe(struct request_room *room, const struct ending *e, int slot,
-				     bool for_record)
+				     bool for_record, bool linked)
 {
 	struct nginx_request *event = event_in(room);
 	__u64 line = field(e, layout.request_line + 8), method_name = field(e, layout.client_uri + 24);
@@ -307,7 +307,8 @@ static __always_inline void describe(struct request_room *room, const struct end
 
 	put_names(event, e, slot);
 	room->text_size = event->server_size + event->location_size;
-	if (for_record || has_routes) {
+	/* A linked request may be kept for its statements, of which only user space knows. */
+	if (for_record || has_routes || linked) {
 		struct ngx_str uri = copied_string(e->copy, layout.client_uri);
 
 		event->uri_size = append(room, uri, NGINX_URI_MAX);
@@ -358,7 +359,7 @@ static __always_inline void report(struct request_room *room, const struct endin
 	if (!linked && !sonde_task_wanted(&event->task))
 		return;
 	if (e->known)
-		describe(room, e, slot, for_record);
+		describe(room, e, slot, for_record, linked);
 
 	__u64 size = *(volatile __u32 *)&room->text_size;
 	asm volatile("" : "+r"(size));
