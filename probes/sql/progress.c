@@ -45,8 +45,12 @@ void sql_follow_transaction(struct sql_report *report, const struct sql_command 
 
 	session->idle_since_ns = command->end_ns;
 	if (!command->failed &&
-	    (operation == SQL_OP_LOCK || operation == SQL_OP_UNLOCK || operation == SQL_OP_BEGIN))
+	    (operation == SQL_OP_LOCK || operation == SQL_OP_UNLOCK || operation == SQL_OP_BEGIN)) {
 		session->locks_tables = operation == SQL_OP_LOCK;
+		free(TAKE_PTR(session->lock_text));
+		if (session->locks_tables && sql_is_detailed(report))
+			session->lock_text = transaction_copy_text(command->shape.text, command->shape.size);
+	}
 	switch (command->leaves) {
 	case SQL_LEAVES_UNSAID:
 		if (session->state == SESSION_OUTSIDE && session->implicit_begin && command->runs)

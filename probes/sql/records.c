@@ -52,7 +52,7 @@ static const struct field request_fields[] = { { "route" }, { "location" }, { 0 
 #define FIELDS(schema, heading, numbered) \
 	[SIDE] = { "side", "SIDE", -6, .role = FIELD_KIND }, \
 	[PEER] = { "peer", "PEER", -21 }, \
-	[COMMAND] = { "command", "COMMAND", -8, .role = FIELD_KIND }, \
+	[COMMAND] = { "command", "COMMAND", -11, .role = FIELD_KIND }, \
 	[OPERATION] = { "operation" }, \
 	[DIGEST] = { "digest", .role = FIELD_KIND }, \
 	[ROWS] = { "rows", "ROWS", 7 }, \

@@ -50,6 +50,7 @@ void sql_session_clear(struct sql_session *session)
 	free(session->user);
 	free(session->schema);
 	free(session->text);
+	free(session->lock_text);
 	sql_waker_free(session->woken_by);
 	transaction_clear(&session->transaction);
 	*session = (struct sql_session){ 0 };
@@ -76,6 +77,10 @@ struct sql_waker *sql_waker_of(const struct sql_session *session)
 		.transaction = session->transaction,
 	});
 
+	/* Table locks need no transaction. They go with UNLOCK TABLES, or with the connection. */
+	if (waker && session->lock_text && !waker->transaction.count &&
+	    (!session->running || !session->text || strncmp(session->text, "UNLOCK", 6) == 0))
+		transaction_add(&waker->transaction, strdup(session->lock_text));
 	if (waker && session->running)
 		transaction_add(&waker->transaction, session->text ? strdup(session->text) : NULL);
 	return waker;

@@ -35,7 +35,8 @@ struct sql_session {
 	} state;
 	bool implicit_begin; /* any statement begins one */
 	bool locks_tables;
-	bool failed; /* its transaction can only be rolled back */
+	char *lock_text; /* the statement that did so, with detailed waits */
+	bool failed;	 /* its transaction can only be rolled back */
 	struct sql_transaction transaction;
 	uint64_t idle_since_ns;
 	uint64_t listed; /* the last listing that found it running */
