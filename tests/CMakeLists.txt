@@ -13,6 +13,7 @@ if(NOT SONDE_SANITIZE)
   add_executable(kept_day rigs/kept_day.c)
   target_link_libraries(kept_day PRIVATE daemon)
   target_link_options(kept_day PRIVATE LINKER:--wrap=clock_gettime)
+  add_library(later MODULE rigs/later.c)
 
   pkg_check_modules(liburing REQUIRED IMPORTED_TARGET liburing)
   file(GLOB workloads CONFIGURE_DEPENDS workloads/*.c)

@@ -15,6 +15,7 @@ import pytest
 
 from harness import manual, sonde
 from harness.cgroup import mount_point
+from harness.demo import environment
 from harness.metrics import Metrics
 from harness.prometheus import Prometheus
 from harness.terminal import foreground
@@ -110,8 +111,8 @@ def demo(tmp_path_factory):
     directory, address = tmp_path_factory.mktemp("demo"), f"127.0.0.1:{free_port()}"
     argv = [ROOT / "packaging/quickstart", "--demo", "-c", ROOT / "config/sonde.ini"]
     argv += ["-o", f"daemon.listen={address}", "-o", f"daemon.socket={directory}/socket"]
-    environment = os.environ | {"SONDE_BUILD": str(BUILD)}
-    with foreground(argv, directory / "log", "p99", env=environment) as process:
+    env = environment() | {"SONDE_BUILD": str(BUILD)}
+    with foreground(argv, directory / "log", "p99", env=env) as process:
         yield Demo(mount_point() / f"sonde-demo-{process.pid}", address, directory / "socket")
 
 

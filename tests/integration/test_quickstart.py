@@ -12,6 +12,7 @@ import pytest
 
 from harness.cgroup import mount_point
 from harness.dashboards import PANELS, Viewer
+from harness.demo import SECTIONS, panel_of
 from harness.metrics import Metrics
 from harness.prometheus import Prometheus, VictoriaMetrics
 from harness.sonde import SETS
@@ -85,15 +86,31 @@ def check_dashboard(prometheus):
     assert pending == []
 
 
-def test_demo_feeds_every_dashboard_query_and_cleans_up(tmp_path):
+@contextlib.contextmanager
+def run_demo(directory, address, *options):
     if os.geteuid() != 0:
         pytest.skip("needs root")
+    argv = [ROOT / "packaging/quickstart", "--demo", *options, "-c", "/dev/null"]
+    argv += ["-o", f"daemon.listen={address}", "-o", f"daemon.socket={directory}/socket"]
+    environment = os.environ | {"SONDE_BUILD": str(BUILD)}
+    ready = f"http://{address}/metrics, status"
+    with foreground(argv, directory / "log", ready, env=environment, stdin=subprocess.PIPE) as demo:
+        yield demo
+
+
+def solution(log, heading):
+    """What the demo prints for an incident, once that is over."""
+    pattern = rf"(?s)== {heading}\.(.*?)Press a number"
+    return wait_until(lambda: re.search(pattern, log.read_text()), heading, interval=0.2)[1]
+
+
+def press(demo, key):
+    os.write(demo.stdin.fileno(), str(key).encode())
+
+
+def test_demo_feeds_every_dashboard_query_stages_an_incident_and_cleans_up(tmp_path):
     address, log = f"127.0.0.1:{free_port()}", tmp_path / "log"
-    argv = [ROOT / "packaging/quickstart", "--demo", "-c", "/dev/null", "-o", f"daemon.listen={address}"]
-    argv += ["-o", "daemon.socket="]
-    with foreground(
-        argv, log, f"http://{address}/metrics, status", env=os.environ | {"SONDE_BUILD": str(BUILD)}
-    ) as demo:
+    with run_demo(tmp_path, address) as demo:
         scope = mount_point() / f"sonde-demo-{demo.pid}"
         with (
             Prometheus([address], 2) as classic,
@@ -105,11 +122,47 @@ def test_demo_feeds_every_dashboard_query_and_cleans_up(tmp_path):
                 check_dashboard(prometheus)
         wait_until(lambda: "p99" in log.read_text(), "the live histogram")
 
-        server = int((scope / "mariadb.service/cgroup.procs").read_text().split()[0])
-        work = re.search(r"--datadir=(.*?)/disk/", Path(f"/proc/{server}/cmdline").read_text())[1]
-        assert work in command("losetup", "--list")
+        press(demo, 3)
+        assert "JOIN wp_visits" in solution(log, "A query runs away")
 
-    assert not scope.exists() and not Path(work).exists()
-    wait_until(lambda: work not in command("losetup", "--list"), "the loop device to go")
+        work = re.search(r"watching (\S+)/stack/", log.read_text())[1]
+        server = int((scope / "mariadb.service/cgroup.procs").read_text().split()[0])
+        disk = command("findmnt", "--task", server, "--noheadings", "--output=SOURCE", "/srv").strip()
+        lower = command("losetup", "--noheadings", "--output=BACK-FILE", disk).strip()
+        # A disk's number changes when it is detached.
+        files = [Path("/sys/block", Path(loop).name, "diskseq") for loop in (disk, lower)]
+        numbers = {file: file.read_text() for file in files}
+
+    assert not Path(work).exists() and not list(Path("/sys/fs/cgroup").glob(f"**/{scope.name}"))
+    wait_until(lambda: all(file.read_text() != numbers[file] for file in files), "the loop devices to go")
     with pytest.raises(OSError, match="refused"):
         scrape(address)
+
+
+# For each incident in turn: what its commands print, and what the panel that the manual names then shows.
+SOLUTIONS = [
+    (r"9002 header .* (100|9\d)%", r"9002"),
+    (r"(?s)wp_views.*of user editor", r"UPDATE wp_views"),
+    (r"reports .*JOIN wp_visits", r"statement"),
+    (r"tar .*/srv/backup/uploads.tar", r"tar .*backup.service"),
+    (r"(?s)of app-1:.*waiting for a CPU", r"blog.example"),
+    (r"EACCES .*footer.php", r"php-fpm.*EACCES"),
+    (r"wp_posts WHERE id = .*\n.*ran 60 times", r"archive .*wp_posts WHERE id"),
+    (r"user cron.*LOCK TABLES", r"p99"),
+    (r"route +contact", r"contact"),
+]
+
+
+@pytest.mark.long
+def test_demo_stages_every_incident_in_turn_and_its_panel_shows_it(tmp_path):
+    address, log = f"127.0.0.1:{free_port()}", tmp_path / "log"
+    with run_demo(tmp_path, address, "--incident", "1") as demo, Prometheus([address]) as prometheus:
+        for number, (heading, (printed, shown)) in enumerate(zip(SECTIONS, SOLUTIONS, strict=True), 1):
+            if number > 1:
+                press(demo, number)
+            assert re.search(printed, solution(log, heading)), log.read_text()
+            lines = Viewer(prometheus, seconds=10, step=1).lines(*panel_of(heading))
+            print(heading, {legend: max(values.values()) for legend, values in lines.items()})
+            assert any(
+                re.search(shown, legend) and max(values.values()) > 0 for legend, values in lines.items()
+            )

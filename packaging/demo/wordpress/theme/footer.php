@@ -1,0 +1,1 @@
+<footer><?php bloginfo('name'); ?></footer>
