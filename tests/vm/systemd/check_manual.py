@@ -33,6 +33,8 @@ REST = sorted(
 @pytest.fixture(scope="module", autouse=True)
 def machine():
     manual.write_sudo(Path("/usr/bin"))
+    # The host may have told dpkg how to treat edited files.
+    command("mount", "-t", "tmpfs", "options", "/etc/dpkg/dpkg.cfg.d")
     # Indexing the host's manual pages and package lists would take most of this guest's time.
     Path("/var/lib/dpkg/triggers/File").write_text("")
     command("mount", "-t", "tmpfs", "lists", "/var/lib/apt/lists")
