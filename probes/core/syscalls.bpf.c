@@ -23,7 +23,12 @@ int BPF_PROG(sonde_sys_exit, struct pt_regs *regs)
 	__u64 number = syscall_number_asked(regs);
 
 	barrier_var(number);
-	if (number < SYSCALL_COMPAT && wanted[number])
+	if (number >= SYSCALL_COMPAT || !wanted[number])
+		return 0;
+	/* With a constant key, the kernel makes it a direct jump. */
+	if (syscall_key(regs) == SYSCALL_OPENAT)
+		bpf_tail_call_static(ctx, &sonde_syscalls, SYSCALL_OPENAT);
+	else
 		bpf_tail_call(ctx, &sonde_syscalls, syscall_key(regs));
 	return 0;
 }

@@ -243,6 +243,17 @@ static __always_inline void capture_ask_next(void *ctx, struct capture_call *cal
 	}
 }
 
+/* With a constant place, the kernel makes a tail call a direct jump. Returns only if the place is empty. */
+static __always_inline void capture_hand_over(void *ctx, void *programs, __u8 protocol)
+{
+	if (protocol == 0)
+		bpf_tail_call_static(ctx, programs, CAPTURE_TAKE(0));
+	else if (protocol == 1)
+		bpf_tail_call_static(ctx, programs, CAPTURE_TAKE(1));
+	else
+		bpf_tail_call(ctx, programs, CAPTURE_TAKE(protocol));
+}
+
 /* Takes a call on from its stage. Returns only if no protocol takes it. */
 static __always_inline void capture_route(void *ctx, struct capture_call *call, void *programs)
 {
@@ -261,7 +272,7 @@ static __always_inline void capture_route(void *ctx, struct capture_call *call, 
 			call->kind = CAPTURE_CIPHERTEXT;
 		}
 		if (mark->class == SOCKET_FOLLOWED) {
-			bpf_tail_call(ctx, programs, CAPTURE_TAKE(mark->protocol));
+			capture_hand_over(ctx, programs, mark->protocol);
 			mark->class = SOCKET_UNSEEN; /* its protocol has stopped */
 		}
 		if (call->kind != CAPTURE_BYTES || !socket_mark_is_turn(mark, call->transfer.inbound))

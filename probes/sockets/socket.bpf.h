@@ -106,13 +106,18 @@ static __always_inline __u64 inode_of_descriptor(int fd)
 	return kernel_word(file + bpf_core_field_offset(struct file, f_inode));
 }
 
+static __always_inline __u64 inode_of_sock_typed(__u64 sk)
+{
+	return kernel_word(sk + bpf_core_field_offset(struct sock, sk_socket)) +
+	       bpf_core_field_offset(struct socket_alloc, vfs_inode);
+}
+
 /* By plain loads, from the address of a struct sock. False if it is no stream. */
 static __always_inline bool socket_identify_stream(__u64 sk, struct socket_id *id)
 {
 	if (TYPED(struct sock, sk)->sk_type != SOCK_STREAM)
 		return false;
-	id->inode = kernel_word(sk + bpf_core_field_offset(struct sock, sk_socket)) +
-		    bpf_core_field_offset(struct socket_alloc, vfs_inode);
+	id->inode = inode_of_sock_typed(sk);
 	id->number = TYPED(struct inode, id->inode)->i_ino;
 	id->reserved = 0;
 	return true;

@@ -216,39 +216,22 @@ static __always_inline void take_outgoing(struct link_process *process, const st
 	}
 }
 
-static __always_inline bool is_of_interest(void)
-{
-	const struct link_process *process = link_process_find(bpf_get_current_pid_tgid() >> 32);
+enum transfer_facts {
+	TRANSFER_INBOUND = 1,
+	TRANSFER_UNIX = 2,
+	TRANSFER_ACCEPTED = 4,
+};
 
-	return !(process && process->database) && sonde_in_scope();
-}
-
-__noinline int take_transfer(__u64 address, __u32 bytes, int inbound)
+__noinline int take_transfer(__u64 address, __u64 inode, __u32 number, __u32 bytes, __u32 facts)
 {
+	bool inbound = facts & TRANSFER_INBOUND, is_unix = facts & TRANSFER_UNIX,
+	     accepted = facts & TRANSFER_ACCEPTED;
+	struct link_process *process = link_current_process();
+	struct socket_id id = { inode, number };
 	struct sock *sk = (struct sock *)address;
-	unsigned short family = BPF_CORE_READ(sk, __sk_common.skc_family);
-	bool is_unix = family == AF_UNIX, accepted;
-	struct link_process *process;
 	struct turn *turn = NULL;
-	struct socket_id id = { 0 };
-	struct socket *socket;
-	struct inode *inode;
 
-	if (is_unix ? !bpf_core_type_exists(struct unix_sock) : family != AF_INET && family != AF_INET6)
-		return 0;
-	process = link_current_process();
-	if (is_unix)
-		accepted =
-			bpf_core_type_exists(struct unix_sock) && BPF_CORE_READ((struct unix_sock *)sk, addr);
-	else
-		accepted = BPF_CORE_READ(sk, sk_max_ack_backlog);
-	if (!process || (accepted && !inbound && (process->refusal || !link_reports_turns(process))))
-		return 0;
-	inode = inode_of_sock(sk);
-	id.inode = (__u64)inode;
-	id.number = BPF_CORE_READ(inode, i_ino);
-	socket = socket_of(&id);
-	if (BPF_CORE_READ(socket, type) != SOCK_STREAM)
+	if (!process)
 		return 0;
 	if (accepted && inbound) {
 		take_request(process, &id, sk, is_unix, bytes);
@@ -265,28 +248,43 @@ __noinline int take_transfer(__u64 address, __u32 bytes, int inbound)
 	return 0;
 }
 
-/* As a plain number, which is all that a global function takes. */
-static __always_inline __u64 address_of(const __u64 *argument)
+/* Most calls on a busy host end here, so it makes as few helper calls as it can. */
+static __always_inline int sift_transfer(struct sock *sk, __u32 bytes, bool inbound, bool typed)
 {
-	__u64 address;
+	unsigned short family = READ_FIELD(typed, struct sock, sk, __sk_common.skc_family);
+	const struct link_process *process = link_process_find((__u32)CURRENT(tgid));
+	bool is_unix = family == AF_UNIX, accepted;
+	struct inode *inode;
 
-	bpf_probe_read_kernel(&address, sizeof(address), argument);
-	return address;
+	if ((process && process->database) ||
+	    (is_unix ? !bpf_core_type_exists(struct unix_sock) : family != AF_INET && family != AF_INET6) ||
+	    READ_FIELD(typed, struct sock, sk, sk_type) != SOCK_STREAM)
+		return 0;
+	if (is_unix)
+		accepted =
+			bpf_core_type_exists(struct unix_sock) && BPF_CORE_READ((struct unix_sock *)sk, addr);
+	else
+		accepted = READ_FIELD(typed, struct sock, sk, sk_max_ack_backlog);
+	if ((process && accepted && !inbound && (process->refusal || !link_reports_turns(process))) ||
+	    !sonde_in_scope())
+		return 0;
+	inode = typed ? (struct inode *)inode_of_sock_typed((__u64)sk) : inode_of_sock(sk);
+	return take_transfer((__u64)sk, (__u64)inode, READ_FIELD(typed, struct inode, inode, i_ino), bytes,
+			     inbound * TRANSFER_INBOUND | is_unix * TRANSFER_UNIX |
+				     accepted * TRANSFER_ACCEPTED);
 }
 
 /* From Linux 6.3 these two spare every other syscall. */
-SEC("tp_btf/sock_send_length")
-int BPF_PROG(turns_send, struct sock *sk __attribute__((unused)), int result)
+SEC("raw_tp/sock_send_length")
+int BPF_PROG(turns_send, struct sock *sk, int result)
 {
-	return result > 0 && is_of_interest() ? take_transfer(address_of(ctx), result, false) : 0;
+	return result > 0 ? sift_transfer(sk, result, false, true) : 0;
 }
 
-SEC("tp_btf/sock_recv_length")
-int BPF_PROG(turns_receive, struct sock *sk __attribute__((unused)), int result, int flags)
+SEC("raw_tp/sock_recv_length")
+int BPF_PROG(turns_receive, struct sock *sk, int result, int flags)
 {
-	return result > 0 && !(flags & MSG_PEEK) && is_of_interest()
-		       ? take_transfer(address_of(ctx), result, true)
-		       : 0;
+	return result > 0 && !(flags & MSG_PEEK) ? sift_transfer(sk, result, true, true) : 0;
 }
 
 SYSCALL_PROGRAM(turns_syscall)
@@ -300,10 +298,10 @@ SYSCALL_PROGRAM(turns_syscall)
 	    !(syscall_writes(key) || key == SYSCALL_READ || key == SYSCALL_READV || key == SYSCALL_RECVFROM ||
 	      key == SYSCALL_RECVMSG) ||
 	    syscall_is_compat(regs) || !transfer_from_syscall(&transfer, regs, key, result) ||
-	    !is_of_interest() || !socket_identify(syscall_argument(regs, 0, 0), &id))
+	    !socket_identify(syscall_argument(regs, 0, 0), &id))
 		return 0;
 	socket = socket_of(&id);
-	return take_transfer((__u64)BPF_CORE_READ(socket, sk), result, transfer.inbound);
+	return sift_transfer(BPF_CORE_READ(socket, sk), result, transfer.inbound, false);
 }
 
 SEC("tp_btf/sched_process_exit")
