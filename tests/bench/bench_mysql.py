@@ -16,7 +16,6 @@ import subprocess
 import sys
 import time
 
-from harness import kernel
 from harness.cgroup import Cgroup
 from harness.mysql import Server
 from harness.sonde import Daemon
@@ -30,6 +29,11 @@ ROWS = 10_000
 
 def daemon(cgroup, sets=None, **settings):
     return lambda: Daemon(sets or running("mysql"), cgroup, settings, prefix=pinned(OTHER_CPU))
+
+
+def without_opens():
+    """What a kernel with fexit leaves of the cost: there the opens set needs no hook on every syscall."""
+    return set(running("mysql")) - {"opens"}
 
 
 def burst_of(pid, request):
@@ -50,7 +54,7 @@ def inside(cgroup, pid, burst):
     return moved
 
 
-def cost_outside_the_scope(calls, scope):
+def cost_outside_the_scope(calls, scope, sets=None):
     """What the hook adds to `calls` in a process that it does not watch."""
 
     def burst():
@@ -59,7 +63,7 @@ def cost_outside_the_scope(calls, scope):
             calls()
         return (time.thread_time_ns() - before) / 2000
 
-    return toggled(burst, daemon(scope), cycles=15)
+    return toggled(burst, daemon(scope, sets), cycles=15)
 
 
 def calls_of_a_query(stack, reads):
@@ -113,25 +117,17 @@ def plain(server, stack):
     burst = point_selects(server, client)
     unwatched = inside(server.cgroup, pid, burst)
     variants = {"unwatched": unwatched, "again": unwatched, "slow log": with_slow_log(client, unwatched)}
-    with daemon(scope)() as sonde:
-        watched = inside(scope, pid, burst)
-        watched()
-        # A server that is found has probes for its first minute, whatever its connections.
-        wait_until(lambda: kernel.uprobes(sonde.pid))
-        wait_until(lambda: not kernel.uprobes(sonde.pid), timeout=70, interval=1)
-        samples = paired(variants | {"sonde": watched}, ROUNDS)
+    # These are the hooks of the default, once the server has had no TLS connection for a minute.
+    with daemon(scope, **{"mysql.decode_tls": "no"})():
+        samples = paired(variants | {"sonde": inside(scope, pid, burst)}, ROUNDS)
     unwatched()
     base, watched = report_baselines(samples), samples.added("sonde", "unwatched")
-    outside = cost_outside_the_scope(calls_of_a_query(stack, reads=3), scope)
     report("sonde: inside the scope, over outside it", watched / 1000, "us")
-    report("sonde: outside the scope, on the same five calls", outside / 1000, "us")
-    report_share("sonde, in all", watched + outside, base - outside)
-    report(
-        "  against the slow log",
-        (watched + outside) / samples.added("slow log", "unwatched"),
-        "x",
-        at_most=0.5,
-    )
+    for name, sets in (("sonde", None), ("with opens off", without_opens())):
+        outside = cost_outside_the_scope(calls_of_a_query(stack, reads=3), scope, sets)
+        report(f"{name}: outside the scope, on the same five calls", outside / 1000, "us")
+        report_share(f"{name}: in all", watched + outside, base - outside)
+        report("  against the slow log", (watched + outside) / samples.added("slow log", "unwatched"), "x", at_most=0.5)
 
 
 def tls(_, stack):
@@ -221,24 +217,17 @@ def waits(server, stack):
 
 def redis(server, stack):
     heading("mysql: CPU time added to a Redis GET, which is three calls: epoll_wait, read and write")
-    home, scope, link = map(stack.enter_context, (Cgroup(), Cgroup(), socket.socket()))
+    home, link = map(stack.enter_context, (Cgroup(), socket.socket()))
     port = free_port()
     argv = ["redis-server", "--port", port, "--bind", "127.0.0.1", "--save", "", "--hz", 1]
     pid = home.popen(argv, stdout=subprocess.DEVNULL, cwd=server.directory).pid
     wait_until(lambda: link.connect_ex(("127.0.0.1", port)) == 0)
     burst = burst_of(pid, lambda: (link.send(b"*2\r\n$3\r\nGET\r\n$1\r\nk\r\n"), link.recv(99)))
-    unwatched = inside(home, pid, burst)
-    with daemon(scope)():
-        samples = paired(
-            {"unwatched": unwatched, "again": unwatched, "sonde": inside(scope, pid, burst)}, ROUNDS
-        )
-    unwatched()
-    report_baselines(samples)
-    added = samples.added("sonde", "unwatched") + cost_outside_the_scope(
-        calls_of_a_query(stack, reads=1), scope
-    )
-    report("sonde, in all", added / 1000, "us")
-    report("  for each call", added / 3000, "us", at_most=0.1)
+    report_baselines(paired({"unwatched": burst, "again": burst}, ROUNDS))
+    for name, sets in (("sonde", None), ("sonde, with opens off", without_opens())):
+        added = toggled(burst, daemon(home, sets), cycles=30)
+        report(name, added / 1000, "us")
+        report("  for each call", added / 3000, "us", at_most=0.1)
 
 
 def own(server, _):
