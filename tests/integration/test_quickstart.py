@@ -146,7 +146,7 @@ SOLUTIONS = [
     (r"reports .*JOIN wp_visits", r"statement"),
     (r"tar .*/srv/backup/uploads.tar", r"tar .*backup.service"),
     (r"(?s)of app-1:.*waiting for a CPU", r"blog.example"),
-    (r"EACCES .*footer.php", r"php-fpm.*EACCES"),
+    (r"EACCES .*footer.php", r"php-fpm.* app-1"),
     (r"wp_posts WHERE id = .*\n.*ran 60 times", r"archive .*wp_posts WHERE id"),
     (r"user cron.*LOCK TABLES", r"p99"),
     (r"route +contact", r"contact"),
