@@ -94,7 +94,8 @@ static bool decode(const uint8_t *bytes, size_t size, uint64_t address, struct i
 		find_effect(decoded.mnemonic, operands, ret);
 	for (const ZydisDecodedOperand *operand = operands; operand < operands + decoded.operand_count;
 	     operand++) {
-		int number = operand->type == ZYDIS_OPERAND_TYPE_REGISTER ? number_of(operand->reg.value) : NO_REGISTER;
+		int number = operand->type == ZYDIS_OPERAND_TYPE_REGISTER ? number_of(operand->reg.value)
+									  : NO_REGISTER;
 
 		if (number >= 0 && (operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE))
 			ret->written |= 1U << number;

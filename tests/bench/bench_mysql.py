@@ -127,7 +127,12 @@ def plain(server, stack):
         outside = cost_outside_the_scope(calls_of_a_query(stack, reads=3), scope, sets)
         report(f"{name}: outside the scope, on the same five calls", outside / 1000, "us")
         report_share(f"{name}: in all", watched + outside, base - outside)
-        report("  against the slow log", (watched + outside) / samples.added("slow log", "unwatched"), "x", at_most=0.5)
+        report(
+            "  against the slow log",
+            (watched + outside) / samples.added("slow log", "unwatched"),
+            "x",
+            at_most=0.5,
+        )
 
 
 def tls(_, stack):

@@ -68,7 +68,9 @@ def test_a_shifted_clock_is_refused(cgroup):
 def test_doctor_says_what_each_set_found(cgroup):
     result = run(*arguments("doctor", ["opens"], cgroup))
     assert (result.returncode, result.stderr) == (0, "")
-    assert re.search(r"opens: ok\n  attached +syscalls: .*\n  attached +io_uring: ", result.stdout)
+    assert re.search(
+        r"opens: ok\n  hooks +\w+.*\n  attached +syscalls: .*\n  attached +io_uring: ", result.stdout
+    )
 
 
 def test_systemd_hears_of_readiness_the_watchdog_and_reloads(cgroup, tmp_path):

@@ -201,14 +201,14 @@ static struct pending *newest(const struct pending *list)
 static void take_piece(struct decoder *decoder, struct pending **list, const struct mysql_text_event *piece)
 {
 	size_t size = sizeof(struct pending) + piece->offset + piece->length;
-	struct pending *begun = newest(*list), *grown, *last;
+	struct pending *begun = newest(*list), *grown;
 
 	if (piece->offset && begun && begun->serial == piece->serial && begun->length == piece->offset)
 		unlist_pending(decoder, list, begun);
 	else
 		begun = NULL;
-	while ((last = newest(*list)) && !is_before(last->serial, piece->serial))
-		drop_pending(decoder, list, last);
+	while (*list && !is_before(newest(*list)->serial, piece->serial))
+		drop_pending(decoder, list, newest(*list));
 	/* After a lost piece, the rest could start inside a literal. */
 	if (piece->offset && !begun)
 		return;
