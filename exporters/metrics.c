@@ -13,7 +13,9 @@
 /* Overflow series differ in their bounded labels. Should those not be so bounded, they overflow as well. */
 #define OVERFLOW_SERIES_MAX 1000
 #define MEMOS_MIN 64
+/* A cache may grow to this many places, or to this many for each series if that is more. */
 #define MEMOS_MAX 8192
+#define MEMOS_PER_SERIES 4
 
 struct memo {
 	struct series_hash hash;
@@ -363,6 +365,12 @@ void metrics_set_exemplar_source(struct metrics *metrics, exemplar_source *sourc
 	metrics->exemplar_user = user;
 }
 
+void metric_expect(const struct metric *metric, struct series_hash hash)
+{
+	if (metric->memos)
+		__builtin_prefetch(&metric->memos[hash.low & (metric->memo_count - 1)]);
+}
+
 /* The memos are a cache with two places for each hash. A hash of 128 bits stands in for its key. */
 struct series *metric_recall(struct metric *metric, struct series_hash hash)
 {
@@ -382,7 +390,8 @@ struct series *metric_remember(struct metric *metric, struct series_hash hash, s
 	size_t wanted = MAX(metric->memo_count, MEMOS_MIN), slot;
 
 	/* Many hashes can lead to one series, so the cache grows with its misses. */
-	if (wanted < MEMOS_MAX && ++metric->memo_misses > wanted / 2)
+	if (wanted < MAX(MEMOS_MAX, MEMOS_PER_SERIES * HASH_COUNT(metric->series)) &&
+	    ++metric->memo_misses > wanted / 2)
 		wanted *= 2;
 	if (metric->memos_stale || wanted != metric->memo_count) {
 		free(metric->memos);

@@ -117,6 +117,8 @@ struct series_hash {
 	uint64_t low, high;
 };
 struct series *metric_recall(struct metric *metric, struct series_hash hash);
+/* Has the CPU fetch what metric_recall() will need, so that the waits of several recalls overlap. */
+void metric_expect(const struct metric *metric, struct series_hash hash);
 /* Returns `series`. */
 struct series *metric_remember(struct metric *metric, struct series_hash hash, struct series *series);
 /* For when the same hash may now stand for other labels. */

@@ -18,7 +18,7 @@
 
 /* Past these, the oldest is forgotten, and its I/O names no activity. */
 #define ACTIVITIES_RECENT_MAX 65536	  /* that late I/O can still find */
-#define ACTIVITY_DESCRIPTIONS_MAX 4096	  /* different descriptions among them */
+#define ACTIVITY_DESCRIPTIONS_MAX 16384	  /* different descriptions among them */
 #define ACTIVITY_TEXT_BYTES_MAX (4 << 20) /* of their text */
 #define ACTIVITY_TALLIES_MAX 4096	  /* running activities that have caused I/O */
 

@@ -187,12 +187,27 @@ static inline struct series_hash key_of(const struct sql_command *command, uint6
 	return series_hash_of(words, sizeof(words));
 }
 
+static struct series_hash key_of_statement(const struct sql_command *command)
+{
+	return key_of(command, 0, command->statement->digest);
+}
+
+/* With thousands of digests, each family's series is far from the CPU's caches. */
+static void expect_statement(struct probe *probe, struct series_hash key)
+{
+	static const enum sql_metric families[] = { SQL_STATEMENT_ROWS, SQL_STATEMENT_CALLS,
+						    SQL_STATEMENT_SECONDS, SQL_STATEMENT_DURATION,
+						    SQL_STATEMENT_TIME };
+
+	for (size_t i = 0; i < ELEMENTSOF(families); i++)
+		metric_expect(probe->metrics[families[i]], key);
+}
+
 /* `own` says that the digest is the statement's own, and no catch-all. Returns its histogram. */
 static struct series *count_statement(struct probe *probe, const struct sql_command *command,
 				      const char *digest, bool own)
 {
-	struct series_hash key = own ? key_of(command, 0, command->statement->digest)
-				     : key_of(command, 1, !command->statement);
+	struct series_hash key = own ? key_of_statement(command) : key_of(command, 1, !command->statement);
 	const struct waits *waits = &command->session->waits;
 	char error[UINT_TEXT_SIZE];
 	struct series *series;
@@ -229,6 +244,8 @@ const char *sql_count_command(struct sql_report *report, const struct sql_comman
 	struct probe *probe = report->probe;
 	const char *digest;
 
+	if (command->statement)
+		expect_statement(probe, key_of_statement(command));
 	series_add(series_of(probe, SQL_COMMANDS, key, command, NULL, 0), 1);
 	timed[0] = command->untimed ? NULL : series_of(probe, SQL_COMMAND_DURATION, key, command, NULL, 0);
 	series_observe(timed[0], duration_ns);

@@ -1,6 +1,7 @@
 """What an event costs at ten times the usual size: in the watched program and in sonde, together."""
 
 import contextlib
+import functools
 import os
 import subprocess
 import sys
@@ -13,34 +14,46 @@ from harness.util import ROOT
 from pairing import OTHER_CPU, WORK_CPU, cpu_ns, heading, paired, pinned, report
 
 USUAL, LARGE = 500, 5000
-ROUNDS = 41
-ROOMY = {"mysql.max_digests": LARGE, "metrics.max_series": 4 * LARGE}
+ROUNDS, BURST = 21, 4 * LARGE
+# Until its second command, a local client has a place among the connections too.
+ROOMY = {"mysql.max_connections": 2 * LARGE, "mysql.max_digests": LARGE, "metrics.max_series": 4 * LARGE}
 
 
-def statements(connections, digests):
+class Statements:
     """The process moves in and out of the scope, so this leaves out what the hooks cost at any size."""
-    argv = [sys.executable, ROOT / "tests/workloads/pairs.py", connections, digests]
-    with Cgroup() as home, Cgroup() as scope, Daemon(SETS, scope, ROOMY, prefix=pinned(OTHER_CPU)) as sonde:
-        process = home.popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
 
-        def burst_in(cgroup):
-            def burst():
-                (cgroup.path / "cgroup.procs").write_text(str(process.pid))
-                print(LARGE, file=process.stdin, flush=True)
-                return float(process.stdout.readline())
-
-            return burst
-
+    def __init__(self, stack, connections, digests):
+        argv = [sys.executable, ROOT / "tests/workloads/pairs.py", connections, digests]
+        self.home, self.scope = stack.enter_context(Cgroup()), stack.enter_context(Cgroup())
+        self.sonde = stack.enter_context(Daemon(SETS, self.scope, ROOMY, prefix=pinned(OTHER_CPU)))
+        self.process = self.home.popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         for _ in range(3):
-            burst_in(scope)()
-        counted, before = sonde.metrics().total(COMMANDS), cpu_ns(sonde.pid)
-        samples = paired({"unwatched": burst_in(home), "watched": burst_in(scope)}, ROUNDS)
+            self.burst(self.scope)
+        metrics = self.sonde.metrics()
+        assert metrics.total("sonde_mysql_followed_connections") == connections
+        self.counted, self.spent = metrics.total(COMMANDS), cpu_ns(self.sonde.pid)
+
+    def burst(self, cgroup):
+        (cgroup.path / "cgroup.procs").write_text(str(self.process.pid))
+        print(BURST, file=self.process.stdin, flush=True)
+        return float(self.process.stdout.readline())
+
+    def own_cost(self):
+        spent, metrics = cpu_ns(self.sonde.pid) - self.spent, self.sonde.metrics()
+        assert metrics.total(COMMANDS) - self.counted == (ROUNDS + 1) * BURST, metrics.lost("mysql")
+        return spent / (ROUNDS + 1) / BURST
+
+
+def statements(*sizes):
+    """The sizes take turns, since the machine's speed drifts."""
+    with contextlib.ExitStack() as stack:
+        loads = [Statements(stack, *size) for size in sizes]
+        bursts = {
+            place: functools.partial(load.burst, place) for load in loads for place in (load.home, load.scope)
+        }
+        samples = paired(bursts, ROUNDS)
         time.sleep(0.3)
-        spent = cpu_ns(sonde.pid) - before
-        metrics = sonde.metrics()
-    assert metrics.total(COMMANDS) - counted == (ROUNDS + 1) * LARGE, metrics.lost("mysql")
-    assert metrics.total("sonde_mysql_followed_connections") == connections
-    return samples.added("watched", "unwatched"), spent / (ROUNDS + 1) / LARGE
+        return [(samples.added(load.scope, load.home), load.own_cost()) for load in loads]
 
 
 def opens(cgroups):
@@ -87,7 +100,7 @@ def compare(name, usual, large):
 
 if __name__ == "__main__":
     os.sched_setaffinity(0, {WORK_CPU})
-    base = statements(USUAL, USUAL)
-    compare("connections", base, statements(LARGE, USUAL))
-    compare("digests", base, statements(USUAL, LARGE))
+    base, connected, varied = statements((USUAL, USUAL), (LARGE, USUAL), (USUAL, LARGE))
+    compare("connections", base, connected)
+    compare("digests", base, varied)
     compare("cgroups", opens(USUAL), opens(LARGE))
