@@ -81,11 +81,11 @@ def point_selects(server, client):
     )
 
 
-def with_slow_log(client, burst):
+def with_slow_log(server, client, burst):
+    session = ", slow_query_log = 1" if server.flavour.startswith("mariadb") else ""
+
     def logged():
-        client.query(
-            "SET GLOBAL slow_query_log = 1, SESSION slow_query_log = 1, long_query_time = 0", check=True
-        )
+        client.query(f"SET GLOBAL slow_query_log = 1, SESSION long_query_time = 0{session}", check=True)
         cost = burst()
         client.query("SET GLOBAL slow_query_log = 0", check=True)
         return cost
@@ -116,7 +116,11 @@ def plain(server, stack):
     )
     burst = point_selects(server, client)
     unwatched = inside(server.cgroup, pid, burst)
-    variants = {"unwatched": unwatched, "again": unwatched, "slow log": with_slow_log(client, unwatched)}
+    variants = {
+        "unwatched": unwatched,
+        "again": unwatched,
+        "slow log": with_slow_log(server, client, unwatched),
+    }
     # These are the hooks of the default, once the server has had no TLS connection for a minute.
     with daemon(scope, **{"mysql.decode_tls": "no"})():
         samples = paired(variants | {"sonde": inside(scope, pid, burst)}, ROUNDS)
@@ -146,7 +150,9 @@ def tls(_, stack):
         ):
             server.sysbench("tcp", "prepare", rows=ROWS)
             burst = point_selects(server, client)
-            samples = paired({"unwatched": burst, "again": burst, "slow log": with_slow_log(client, burst)})
+            samples = paired(
+                {"unwatched": burst, "again": burst, "slow log": with_slow_log(server, client, burst)}
+            )
             base, added = report_baselines(samples), toggled(burst, daemon(server.cgroup))
             report_share("sonde", added, base)
             report(

@@ -33,6 +33,8 @@ server {{
 }}
 """
 ROUTES = {f"nginx.routes.page{n}": f"/page{n}/*" for n in range(10)} | {"nginx.auto_routes": "yes"}
+# bench_backends.py measures the links.
+UNLINKED = {"nginx.backends": "no"}
 
 HISTOGRAM = """
 uprobe:BINARY:ngx_http_process_request { @start[pid, arg0] = nsecs; }
@@ -125,7 +127,7 @@ def cost_of_details():
         hidden = dict.fromkeys(("without", "noise"), nginx.OPTIONAL_VARIABLES) | {"with": (), "routes": ()}
         variants = {name: Variant(stack, "1.22", hidden[name], FRONT.format(back.port)) for name in hidden}
         daemons = {
-            name: start_sonde(stack, variant.cgroup, ROUTES if name == "routes" else None)
+            name: start_sonde(stack, variant.cgroup, UNLINKED | (ROUTES if name == "routes" else {}))
             for name, variant in variants.items()
         }
         for kind, host, target in (("static", "shop.example", 0.3), ("proxied", "front", 1.2)):
