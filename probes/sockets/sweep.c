@@ -44,8 +44,16 @@ static void done(struct probe *probe _unused_, void *job)
 	sweep->due_ns = monotonic_ns() + sweep->open * PAUSE_NS_EACH;
 }
 
+/* On an idle host, waking a helper thread would cost more than this. */
+static bool is_empty(const struct capture_sweep *sweep)
+{
+	uint64_t key;
+
+	return !sweep->open && bpf_map_get_next_key(bpf_map__fd(sweep->table), NULL, &key) < 0;
+}
+
 void capture_sweep(struct probe *probe, struct capture_sweep *sweep, uint64_t now_ns)
 {
-	if (now_ns >= sweep->due_ns && probe_run_job(probe, work, done, sweep) == 0)
+	if (now_ns >= sweep->due_ns && !is_empty(sweep) && probe_run_job(probe, work, done, sweep) == 0)
 		sweep->due_ns = UINT64_MAX;
 }
