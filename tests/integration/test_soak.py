@@ -24,9 +24,11 @@ SECONDS = float(os.environ.get("SOAK_SECONDS", "0"))
 ROUNDS_MIN = 6
 # These keep an entry until its room is needed. Short writers fill them in the first quarter of the real soak,
 # and the rest of it shows that eviction costs no count. The kernel evicts in batches.
-CACHES = {"io_origins", "io_files", "io_ranges", "io_claims", "io_notes", "postgres_backen"}
+CACHES = {"io_origins", "io_files", "io_ranges", "io_claims", "io_notes"}
+# This one also hears of XFS on devices that are not watched, such as those of other tests.
+CACHES.add("io_xfs_buffers")
 EVICTED_AT_ONCE = 256
-SHORT_WRITERS = 'mkdir "$0" && for n in $(seq 40); do sh -c "echo x > $0/$n"; done'
+SHORT_WRITERS = 'mkdir "$0" && for n in $(seq 100); do sh -c "echo x > $0/$n"; done'
 # io keeps the entries of finished I/Os for reuse, in up to an eighth of their table.
 IDLE_FLIGHTS_MAX = 16384 // 8
 # And it lets 1,024 origins gather before it looks, every 5 s, for those that it no longer needs.
@@ -122,6 +124,7 @@ def assert_no_entry_leaked(sonde, earlier, cgroup):
     """Between rounds nothing is under way, so a map may not have gained a single entry."""
     threads = sum(len(os.listdir(f"/proc/{pid}/task")) for pid in cgroup.pids())
     allowed = earlier | {"io_flights": IDLE_FLIGHTS_MAX, "thread_contexts": threads, "nginx_turns": threads}
+    allowed["postgres_backen"] = 0
     allowed["io_more_origins"] = UNREVIEWED_MAX
     allowed |= {name: earlier[name] + EVICTED_AT_ONCE if SECONDS else math.inf for name in CACHES}
     assert allowed.keys() == earlier.keys(), "a map that is named here has gone"

@@ -17,7 +17,7 @@ struct backend {
 	__u64 inbound;
 };
 
-/* By thread. Sized on loading. Those that have ended make way. */
+/* By thread. Sized on loading. One whose exit passed unseen makes way. */
 struct {
 	__uint(type, BPF_MAP_TYPE_LRU_HASH);
 	__uint(max_entries, 1);
@@ -104,5 +104,15 @@ int postgres_result(struct pt_regs *regs)
 	if (postgres_follow(slot) != VERDICT_FOLLOW)
 		socket_mark_store(&work->socket, &work->mark);
 	postgres_work_release(slot);
+	return 0;
+}
+
+SEC("tp_btf/sched_process_exit")
+int BPF_PROG(postgres_exit)
+{
+	__u32 thread = bpf_get_current_pid_tgid();
+
+	if (current_backend())
+		bpf_map_delete_elem(&postgres_backends, &thread);
 	return 0;
 }

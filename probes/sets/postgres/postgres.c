@@ -88,6 +88,8 @@ static int load_programs(struct probe *probe, struct postgres_bpf *bpf)
 	bpf_program__set_autoload(bpf->progs.sleep_ends, detailed);
 	bpf_program__set_autoload(bpf->progs.sleep_begins, detailed);
 	r = capture_prepare(probe, CAPTURE_PROGRAMS(bpf, postgres)) ?: probe_load(probe, bpf->skeleton);
+	if (r == 0 && servers)
+		r = probe_attach_program(probe, bpf->progs.postgres_exit, &bpf->links.postgres_exit);
 	if (r < 0 || !detailed)
 		return r;
 	r = probe_attach_program(probe, bpf->progs.sleep_ends, &bpf->links.sleep_ends);
