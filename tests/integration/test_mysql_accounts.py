@@ -32,6 +32,9 @@ def add_accounts(server):
     plugin = "WITH mysql_native_password" if server.flavour == "mysql" else ""
     for user in ("web", "batch"):
         server.sql(f"CREATE USER {user} IDENTIFIED {plugin} BY '{PASSWORD}'", f"GRANT ALL ON *.* TO {user}")
+        if server.flavour == "mysql-9.6":  # It takes a login in plain text only after a private one.
+            with server.connect("unix", user=user) as client:
+                hang_up(client)
     server.sql("CREATE DATABASE Stock", "CREATE DATABASE `log book`")
     server.sql(
         "CREATE TABLE marked (n INT PRIMARY KEY, k INT)", "INSERT INTO marked VALUES (1, 0), (2, 0), (3, 0)"
