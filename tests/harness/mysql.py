@@ -56,6 +56,17 @@ _COMMON_OPTIONS = [
     "--innodb-buffer-pool-size=64M",
     "--innodb-flush-log-at-trx-commit=0",
 ]
+_OLD_TLS = """
+openssl_conf = init
+[init]
+ssl_conf = ssl
+[ssl]
+system_default = old
+[old]
+MinProtocol = TLSv1
+CipherString = DEFAULT:@SECLEVEL=0
+Options = UnsafeLegacyServerConnect
+"""
 
 
 def is_mariadb(flavour):
@@ -82,7 +93,10 @@ def prefix(flavour):
 
 def _server_command(flavour):
     program = prefix(flavour) / ("sbin/mariadbd" if is_mariadb(flavour) else "bin/mysqld")
-    return [program, "--no-defaults", f"--basedir={prefix(flavour)}", *_COMMON_OPTIONS, *_OPTIONS[flavour]]
+    places = [f"--basedir={prefix(flavour)}"]
+    if flavour == "mysql-5.7":
+        places.append(f"--lc-messages-dir={prefix(flavour)}/share/mysql")
+    return [program, "--no-defaults", *places, *_COMMON_OPTIONS, *_OPTIONS[flavour]]
 
 
 def _libssl_of(flavour):
@@ -113,6 +127,8 @@ def template(flavour):
             command(*_server_command(flavour), data, "--initialize-insecure", f"--init-file={setup}")
         request = "openssl req -x509 -nodes -newkey rsa:2048 -days 3650 -subj /CN=localhost"
         command(*request.split(), "-keyout", "key.pem", "-out", "cert.pem", cwd=directory)
+        # MySQL 5.7 reads no other form.
+        command("openssl", "rsa", "-traditional", "-in", "key.pem", "-out", "key.pem", cwd=directory)
 
     return debs.cached(f"{flavour}-template", build)
 
@@ -154,7 +170,7 @@ class Server:
             f"--tmpdir={self.directory}",
             f"--socket={self.socket}",
             f"--port={self.port}",
-            "--bind-address=127.0.0.1,::1",
+            "--bind-address=127.0.0.1" + ("" if flavour == "mysql-5.7" else ",::1"),
             f"--ssl-cert={self.certificate}",
             f"--ssl-ca={self.certificate}",
             f"--ssl-key={template(flavour)}/key.pem",
@@ -273,7 +289,11 @@ class Server:
             # sysbench insists on these three names, in its working directory.
             for name, source in (("cacert", "cert"), ("client-cert", "cert"), ("client-key", "key")):
                 shutil.copy(template(self.flavour) / f"{source}.pem", self.directory / f"{name}.pem")
-            argv = ["env", "-C", self.directory, *argv, "--mysql-ssl=on"]
+            argv = [*argv, "--mysql-ssl=on"]
+            if self.flavour == "mysql-5.7":
+                (self.directory / "openssl.cnf").write_text(_OLD_TLS)
+                argv = ["OPENSSL_CONF=openssl.cnf", *argv]
+            argv = ["env", "-C", self.directory, *argv]
         return self.client_command(*argv, *arguments)
 
     def sysbench(self, transport, *arguments, **options):

@@ -13,6 +13,7 @@ import subprocess
 import sys
 import time
 
+OP_LEGACY_SERVER_CONNECT = 4
 TIMEOUT = 60
 
 
@@ -66,6 +67,10 @@ class _Endpoint:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
+        # MySQL 5.7 has nothing later than TLS 1.1.
+        context.minimum_version = ssl.TLSVersion.MINIMUM_SUPPORTED
+        context.set_ciphers("DEFAULT:@SECLEVEL=0")
+        context.options |= OP_LEGACY_SERVER_CONNECT
         self._link = context.wrap_socket(self._link)
 
     def send(self, data):
