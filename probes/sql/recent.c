@@ -20,7 +20,10 @@ static bool bounds_a_number(char c)
 	       c == '\n' || c == '\'';
 }
 
-/* Copies a text with 0 for each plain number. Returns its length; `found` says if there was one. */
+/*
+ * Copies a text with 1 for each plain number, or 0 if it starts so: a lexer may take that for the start of
+ * 0x1f. Returns its length; `found` says if there was one.
+ */
 static size_t blank_numbers(char *out, const char *text, size_t length, bool *found)
 {
 	const char *end = text + length, *copied = text;
@@ -37,7 +40,7 @@ static size_t blank_numbers(char *out, const char *text, size_t length, bool *fo
 		if (!bounds_a_number(start[-1]) || (p < end && !bounds_a_number(*p)))
 			continue;
 		at = mempcpy(at, copied, start - copied);
-		*at++ = '0';
+		*at++ = *start == '0' ? '0' : '1';
 		copied = p;
 		*found = true;
 	}

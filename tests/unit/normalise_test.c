@@ -446,6 +446,8 @@ static void a_text_that_comes_again_is_recalled_unless_it_differs(void **state)
 		{ "select `a 1 b`", "SELECT `a 1 b`", false },
 		{ "select `a 1 b`", "SELECT `a 1 b`", true },
 		{ "select `a 2 b`", "SELECT `a 2 b`", false },
+		{ "select _binary 0", "SELECT ?", false },
+		{ "select _binary 7", "SELECT _binary ?", false },
 	};
 	static struct sql_recent recent;
 
