@@ -42,7 +42,7 @@ http {{
     log_format plain '$status\\t$request\\t$server_name\\t$place\\t$request_time\\t$msec';
     access_log {access_log};
     uninitialized_variable_warn off;
-    keepalive_requests 1000000;
+    keepalive_requests 1000000000;
     client_header_timeout {header_timeout};
     {temp_paths}
     root {dir}/www;
