@@ -113,7 +113,8 @@ def exactly_as_diskstats(sonde, disk):
     yield
     metrics, [after] = snapshot(sonde, disk)
     assert after != before
-    assert counted(metrics, disk) - counted(metrics_before, disk) == after - before
+    ours, theirs = counted(metrics, disk) - counted(metrics_before, disk), after - before
+    assert ours == theirs, f"sonde has {ours} and the kernel {theirs}; lost: {metrics.lost('io')}"
 
 
 def bytes_by(records, *keys, **wanted):

@@ -71,6 +71,9 @@ def test_merged_bios_count_as_one_request(below, disk):
         diskwork("writer", "write", disk.path, 256 * KIB)
         with completing_unseen(sonde, below, disk, 4):
             os.posix_fadvise(device.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)  # which starts writeback
+        # Another disk's bios take the memory of those, and are merged too.
+        with LoopDisk(size=16 * MIB) as other:
+            diskwork("other", "write", other.path, 8 * MIB, "-f")
         metrics = sonde.metrics()
     assert metrics.by(BYTES, "comm") == {"writer": 256 * KIB}
     assert metrics.lost("io")["unmatched"] == 4

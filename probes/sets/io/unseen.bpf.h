@@ -97,15 +97,20 @@ static __always_inline void report_if_unseen(__u64 address, const struct io_flig
 		report_unseen(address, entry->start_ns, false);
 }
 
-/* The bio may have been freed, and its memory used again. */
-static __always_inline bool bio_has_ended(struct bio *bio, const struct io_flight *flight)
+/* The entry's bio may have been freed, and its memory used again, even for a disk that is not watched. */
+static __always_inline bool bio_fits(struct bio *bio, const struct io_flight *flight)
 {
 	struct gendisk *disk = bpf_core_field_exists(bio->bi_bdev) ? BPF_CORE_READ(bio, bi_bdev, bd_disk)
 								   : BPF_CORE_READ(bio, bi_disk);
 
 	/* A stacked device may send the same bio on to another disk. */
-	if ((__u64)BPF_CORE_READ(bio, bi_io_vec) != flight->vectors ||
-	    (!(flight->flags & FLIGHT_STACKED) && (__u64)disk != flight->disk))
+	return (__u64)BPF_CORE_READ(bio, bi_io_vec) == flight->vectors &&
+	       (flight->flags & FLIGHT_STACKED || (__u64)disk == flight->disk);
+}
+
+static __always_inline bool bio_has_ended(struct bio *bio, const struct io_flight *flight)
+{
+	if (!bio_fits(bio, flight))
 		return true;
 	if (bpf_core_field_exists(bio->bi_blkg) && flight->flags & FLIGHT_HAS_CGROUP)
 		return !BPF_CORE_READ(bio, bi_blkg);
@@ -136,8 +141,7 @@ __noinline int count_requests(__u64 address, int change)
 	/* The front of a split has no entry. It is chained to the bio that has. */
 	if (!flight)
 		flight = flight_find((__u64)BPF_CORE_READ(bio, bi_private));
-	if (flight && !(flight->flags & FLIGHT_STACKED) &&
-	    flight->vectors == (__u64)BPF_CORE_READ(bio, bi_io_vec))
+	if (flight && !(flight->flags & FLIGHT_STACKED) && bio_fits(bio, flight))
 		sonde_add(&flight->requests, change);
 	return 0;
 }
