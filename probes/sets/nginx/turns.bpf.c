@@ -253,6 +253,7 @@ static __always_inline int sift_transfer(struct sock *sk, __u32 bytes, bool inbo
 {
 	unsigned short family = READ_FIELD(typed, struct sock, sk, __sk_common.skc_family);
 	const struct link_process *process = link_process_find((__u32)CURRENT(tgid));
+	bool unreported = process && (process->refusal || !link_reports_turns(process));
 	bool is_unix = family == AF_UNIX, accepted;
 	struct inode *inode;
 
@@ -265,8 +266,7 @@ static __always_inline int sift_transfer(struct sock *sk, __u32 bytes, bool inbo
 			bpf_core_type_exists(struct unix_sock) && BPF_CORE_READ((struct unix_sock *)sk, addr);
 	else
 		accepted = READ_FIELD(typed, struct sock, sk, sk_max_ack_backlog);
-	if ((process && accepted && !inbound && (process->refusal || !link_reports_turns(process))) ||
-	    !sonde_in_scope())
+	if ((unreported && accepted && !inbound) || !sonde_in_scope())
 		return 0;
 	inode = typed ? (struct inode *)inode_of_sock_typed((__u64)sk) : inode_of_sock(sk);
 	return take_transfer((__u64)sk, (__u64)inode, READ_FIELD(typed, struct inode, inode, i_ino), bytes,
