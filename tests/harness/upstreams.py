@@ -142,7 +142,7 @@ CONFIG = """
 {log_format}
 proxy_cache_path cache keys_zone=pages:64k;
 upstream second {{ server {second}; }}
-upstream pool {{ zone pool 64k; server {ok}; keepalive 4; }}
+upstream pool {{ zone pool 1m; server {ok}; keepalive 4; }}
 upstream local {{ server unix:/nonexistent max_fails=0; server {unix} backup; }}
 upstream slow {{ server {slow}; }}
 upstream retried {{
