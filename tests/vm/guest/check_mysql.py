@@ -57,25 +57,29 @@ def test_counts_on_both_sides_of_every_transport(server):
 
 
 def test_names_transactions_and_waits(server):
+    """A table's lock, since a wait for GET_LOCK() wakes each second, and then nobody need wake it."""
+    server.sql("CREATE TABLE gate (n INT PRIMARY KEY)", "INSERT INTO gate VALUES (1)")
     with (
+        server.connect("tcp") as idle,
         server.connect("tcp") as holder,
         Daemon(["mysql"], server.cgroup, {"mysql.waits": "detailed"}) as sonde,
     ):
-        holder.query("BEGIN; DO GET_LOCK('gate', 0)", check=True)
+        idle.query("BEGIN", check=True)
+        holder.query("LOCK TABLES gate READ", check=True)
         with server.connect("tls") as waiter:
-            finish = waiter.send_query("DO GET_LOCK('gate', 60)")
-            wait_until(lambda: "User lock" in str(server.sql("SHOW PROCESSLIST")))
+            finish = waiter.send_query("UPDATE gate SET n = 2")
+            wait_until(lambda: "table level lock" in str(server.sql("SHOW PROCESSLIST")))
             assert [
                 (r["connection"], r["user"], r["schema"], r["state"]) for r in sonde.events("--running")
             ] == [
-                (holder.connection_id, mysql.USER, mysql.DATABASE, "idle_in_transaction"),
+                (idle.connection_id, mysql.USER, mysql.DATABASE, "idle_in_transaction"),
                 (waiter.connection_id, mysql.USER, mysql.DATABASE, "running"),
             ]
             time.sleep(0.5)
-            holder.query("DO RELEASE_LOCK('gate')", check=True)
+            holder.query("UNLOCK TABLES", check=True)
             finish()
-        server.wait_for_hang_ups(still_open=1)
-        (record,) = sonde.events("mysql", "^DO get_lock")
+        server.wait_for_hang_ups(still_open=2)
+        (record,) = sonde.events("mysql", "^UPDATE gate")
     assert record["woken_by"]["connection"] == holder.connection_id
     assert record["waits"]["lock"] > 0.5
     assert record["waits"]["cpu"] > 0
