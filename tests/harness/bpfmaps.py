@@ -1,7 +1,9 @@
 """The BPF maps of a sonde that the test started, to look into them or to take up their room."""
 
 import contextlib
+import ctypes
 import json
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -57,10 +59,21 @@ def filled(sonde, name, release=True, whole=False):
         _batch(f"map delete id {table['id']} key {_number(key, table['bytes_key'])}" for key in keys)
 
 
+def _set_claims(table, claims):
+    """A slot can be too large for bpftool's command line."""
+    libbpf = ctypes.CDLL("libbpf.so.1")
+    values = (
+        claims.to_bytes(8, "little").rjust(table["bytes_value"], b"\0") * libbpf.libbpf_num_possible_cpus()
+    )
+    fd = libbpf.bpf_map_get_fd_by_id(table["id"])
+    for slot in range(table["max_entries"]):
+        assert libbpf.bpf_map_update_elem(fd, slot.to_bytes(4, "little"), values, ctypes.c_uint64(0)) == 0
+    os.close(fd)
+
+
 @contextlib.contextmanager
 def scratch_taken(table):
     """Over the block, each slot of a SONDE_SCRATCH() is claimed, so the programs that need one do nothing."""
-    slots = range(table["max_entries"])
-    _batch(_update(table, slot, 1 << 8 * (table["bytes_value"] - 8)) for slot in slots)
+    _set_claims(table, 1)
     yield
-    _batch(_update(table, slot, 0) for slot in slots)
+    _set_claims(table, 0)

@@ -11,12 +11,13 @@ import tempfile
 import pytest
 
 from harness import nginx, upstreams
+from harness.bpfmaps import maps_of, scratch_taken
 from harness.kernel import bpftool, map_entries, map_ids
 from harness.nginx import DURATION, REQUESTS, Nginx, assert_matches_log, in_flight, wait_for_targets
 from harness.sonde import Daemon
 from harness.util import wait_until
 
-SEATS, EXITS, NAMES, BINARIES, FILES = 1024, 2048, 256, 64, 200
+SEATS, EXITS, NAMES, BINARIES, FILES, VIEWS = 1024, 2048, 256, 64, 200, 8192
 
 
 def hold_and_release(site, count):
@@ -73,6 +74,19 @@ def test_the_seats(cgroup, coarse):
         hold_and_release(coarse, 9)
         metrics = assert_matches_log(sonde, coarse)
         assert (finely_timed(metrics), metrics.lost("nginx")) == (17, {"map_full": 12})
+
+
+def test_the_scratch_space(cgroup):
+    with Nginx(cgroup, workers=1) as site, Daemon(["nginx"], cgroup) as sonde:
+        (scratch,) = maps_of(sonde, "nginx_scratch")
+        with scratch_taken(scratch):
+            site.get("/ok", "/ok", "/ok")
+            site.wait_for_hang_ups()
+        site.get("/absent", "/absent")
+        site.wait_for_hang_ups()
+        metrics = sonde.metrics()
+        assert (metrics.by(REQUESTS, "status"), metrics.lost("nginx")) == ({"404": 2}, {"skipped": 3})
+        assert (len(site.log()), in_flight(sonde)) == (5, 0)
 
 
 EXITING = """
@@ -179,6 +193,24 @@ def test_the_table_of_files(cgroup, open_path):
         wait_for_targets(sonde, 1)
         nginx.every_route(site)
         assert assert_matches_log(sonde, site).lost("nginx") == {}
+
+
+@pytest.mark.long
+def test_the_table_of_views(cgroup, open_path):
+    """One such program takes a place for each mount that it is run through."""
+    program = shutil.copy("/bin/sleep", open_path / "nginx-sleep")
+    with cgroup.child("crowd") as crowd:
+        script = 'for _ in $(seq "$1"); do unshare --mount --propagation unchanged "$0" 600 & done'
+        crowd.popen(["bash", "-c", script, program, VIEWS]).wait()
+        pids = crowd.pids()
+        wait_until(lambda: all(os.readlink(f"/proc/{pid}/exe") == str(program) for pid in pids))
+        with Daemon(["nginx"], cgroup) as sonde, Nginx(cgroup) as site:
+            wait_for_targets(sonde, 0, failed=1)
+            for pid in pids:
+                os.kill(pid, signal.SIGKILL)
+            wait_for_targets(sonde, 1)
+            nginx.every_route(site)
+            assert assert_matches_log(sonde, site).lost("nginx") == {}
 
 
 @pytest.mark.long
