@@ -84,7 +84,7 @@ def test_a_client_that_reads_slowly(cgroup, server, transport):
     with Daemon(["mysql"], cgroup, DETAILED) as sonde, server.connect(transport) as client:
         with limits.cpu_before_others(server.process.pid, cgroup):
             finish = client.send_query(rows)
-            time.sleep(1.5)
+            time.sleep(3)  # A busy machine takes half a second to encrypt them.
             assert len(finish().rows) == 24
         assert share(kept(sonde, client, "REPEAT"), "client") >= 0.8
 
