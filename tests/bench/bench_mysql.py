@@ -17,7 +17,7 @@ import sys
 import time
 
 from harness.cgroup import Cgroup
-from harness.mysql import Server
+from harness.mysql import Server, is_mariadb
 from harness.sonde import Daemon
 from harness.util import free_port, wait_until
 from pairing import OTHER_CPU, WORK_CPU, cpu_ns, heading, paired, pinned, report, running, toggled
@@ -82,7 +82,7 @@ def point_selects(server, client):
 
 
 def with_slow_log(server, client, burst):
-    session = ", slow_query_log = 1" if server.flavour.startswith("mariadb") else ""
+    session = ", slow_query_log = 1" if is_mariadb(server.flavour) else ""
 
     def logged():
         client.query(f"SET GLOBAL slow_query_log = 1, SESSION long_query_time = 0{session}", check=True)
