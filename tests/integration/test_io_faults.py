@@ -214,20 +214,21 @@ def test_a_full_table_of_xfs_buffers_loses_nothing():
 
 
 @pytest.mark.long
-def test_each_path_of_a_trace_is_shown_or_lost():
-    """Long paths fill the table well before the kernel begins to write the first files back."""
-    with LoopDisk(size=1024 * MIB) as disk:
-        disk.format("ext4").mount()
-        deep = disk.mountpoint.joinpath(*["d" * 240] * 15)
+@pytest.mark.parametrize(("depth", "files"), [(15, 12_000), (0, 135_000)], ids=["bytes", "entries"])
+def test_each_path_of_a_trace_is_shown_or_lost(depth, files):
+    """The paths reach a limit of the table well before the kernel begins to write the first files back."""
+    with LoopDisk(size=2048 * MIB) as disk:
+        disk.format("ext4", "-N200000").mount()
+        deep = disk.mountpoint.joinpath("d", *["d" * 240] * depth)
         deep.mkdir(parents=True)
         with trace(disk, "-o", "io.ring_size=64M") as traced:
-            diskwork("many", "churn", deep, 12_000 * 4 * KIB)
+            diskwork("many", "churn", deep, files * 4 * KIB)
             disk.sync()
             diskwork("later", "write", disk / "later", 4 * KIB, "-f")
         later = str(disk / "later")
     records = traced.records()
     unnamed = bytes_by(records, "file", comm="many", cause="writeback")[None] // (4 * KIB)
-    assert bytes_by(records, "comm", cause="writeback")["many"] == 12_000 * 4 * KIB
+    assert bytes_by(records, "comm", cause="writeback")["many"] == files * 4 * KIB, traced.log
     assert unnamed > 0
     assert re.search(rf"map_full {unnamed}\b", traced.log), traced.log
     assert bytes_by(records, "file", comm="later")[later] == 4 * KIB
