@@ -68,6 +68,7 @@ struct sonde_config {
 	__u32 scoped;
 	__u32 pid_namespace; /* the inode number of sonde's; 0 for the initial one */
 	__u32 ring_cpus;     /* CPUs that share a ring; 0 if there is only ever one ring */
+	__u32 lag_ns;	     /* of a running thread's run time, at most */
 	__u32 never;	     /* always 0, which the verifier knows and the compiler does not */
 };
 

@@ -12,6 +12,16 @@ struct activity_time {
 	__u64 queue_ns; /* waiting for a CPU, or throttled */
 };
 
+/*
+ * Of the time for which a thread held a CPU, the part in which a hypervisor, or interrupts where the kernel
+ * accounts for them, had it instead. The thread's run time leaves that out, but can be `lag_ns` behind.
+ */
+static inline __attribute__((always_inline)) __u64 activity_stolen_ns(__u64 held_ns, __u64 ran_ns,
+								      __u64 lag_ns)
+{
+	return held_ns > ran_ns + lag_ns ? held_ns - ran_ns - lag_ns : 0;
+}
+
 /* Part of an activity's time. Most have no such note, and their source sends just an activity_time. */
 struct activity_note {
 	__u64 activity;

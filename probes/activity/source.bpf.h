@@ -16,12 +16,17 @@
 static __always_inline void meter_read_own(const struct thread_meter *meter, __u64 now_ns,
 					   struct activity_time *time)
 {
+	__u64 held_ns, stolen_ns;
+
 	time->queue_ns = own_queue_ns() - meter->queue_ns;
-	if (HAS_RUN_DELAY && OWN_COUNTER(nvcsw) == meter->sleeps &&
-	    now_ns >= meter->since_ns + time->queue_ns)
-		time->cpu_ns = now_ns - meter->since_ns - time->queue_ns;
-	else
-		time->cpu_ns = OWN_COUNTER(se.sum_exec_runtime) - meter->cpu_ns;
+	time->cpu_ns = OWN_COUNTER(se.sum_exec_runtime) - meter->cpu_ns;
+	if (!HAS_RUN_DELAY || OWN_COUNTER(nvcsw) != meter->sleeps ||
+	    now_ns < meter->since_ns + time->queue_ns)
+		return;
+	held_ns = now_ns - meter->since_ns - time->queue_ns;
+	stolen_ns = activity_stolen_ns(held_ns, time->cpu_ns, sonde.lag_ns);
+	time->cpu_ns = held_ns - stolen_ns;
+	time->queue_ns += stolen_ns;
 }
 
 /* From any thread. Sends the time that `thread` has spent on the activity, if it still has that one. */

@@ -8,6 +8,7 @@
 #include "base/cleanup.h"
 #include "probes/core/capabilities.h"
 #include "probes/core/instance.h"
+#include "probes/host/scheduler.h"
 #include "probes/host/uprobe.h"
 
 #define INITIAL_PID_NAMESPACE 0xEFFFFFFCU
@@ -233,6 +234,7 @@ static int set_constants(struct instance *instance, struct bpf_object *object)
 		.recording = instance->probe.recording,
 		.scoped = instance->probe.scope != NULL,
 		.ring_cpus = instance->rings.is_direct ? 0 : instance->ring_cpus,
+		.lag_ns = scheduler_lag_ns(),
 	};
 	struct stat namespace;
 

@@ -55,6 +55,11 @@ def cpu_before_others(pid, cgroup):
     return _limited(pid, cgroup, {"cpu.shares": 262144}, {"cpu.weight": (10000, 100)})
 
 
+def stolen_seconds():
+    """What a hypervisor has taken from this machine's CPUs, which no cgroup can prevent."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
 def reads(pid, cgroup, disk, per_second):
     number = disk.path.stat().st_rdev
     device = f"{os.major(number)}:{os.minor(number)}"

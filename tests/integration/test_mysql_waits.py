@@ -20,6 +20,7 @@ SERVERS = {"mariadb": ["mariadb"], "mariadb-pool": ["mariadb", *POOL], "mysql": 
 LOCKING = "UPDATE stock SET k = k + ? WHERE n = ?"
 BUSY = "SELECT BENCHMARK({}, SHA1('x')) AS {}"
 HOLD = 0.5
+CLOCK_MONOTONIC_COARSE = 6
 
 
 @pytest.fixture(params=SERVERS)
@@ -62,16 +63,18 @@ def test_busy_throttled_and_asleep(cgroup, server, waits):
         server.connect("tls") as client,
     ):
         with limits.cpu_before_others(pid, cgroup):
-            before = cpu_seconds(pid)
+            cpu, stolen = cpu_seconds(pid), limits.stolen_seconds()
             client.query(BUSY.format(2_000_000, "busy"), check=True)
-            cpu = cpu_seconds(pid) - before
-            client.query("SELECT SLEEP(0.3) AS asleep")
+            cpu, stolen = cpu_seconds(pid) - cpu, limits.stolen_seconds() - stolen
+            client.query("SELECT SLEEP(1) AS asleep")
         with limits.cpu(pid, cgroup, percent=5):
             client.query(BUSY.format(300_000, "throttled"), check=True)
         busy, throttled, asleep = (kept(sonde, client, name) for name in ("busy", "throttled", "asleep"))
         metrics = sonde.metrics()
-    assert min(share(busy, "cpu"), share(throttled, "queue"), share(asleep, "sleep")) >= 0.8
-    assert busy["waits"]["cpu"] == pytest.approx(cpu, rel=0.1)
+    assert min(share(throttled, "queue"), share(asleep, "sleep")) >= 0.8
+    assert busy["waits"]["cpu"] >= 0.8 * (busy["duration_seconds"] - stolen)
+    # The process's clock leaves stolen time out. It and sonde's figure can each be two ticks off.
+    assert 0.9 * cpu < busy["waits"]["cpu"] < cpu + 4 * time.clock_getres(CLOCK_MONOTONIC_COARSE)
     assert asleep["waits"].get("lock") == (0 if waits == "detailed" else None)
     for record in (busy, throttled, asleep):
         states = {state: seconds for state, seconds in record["waits"].items() if seconds}

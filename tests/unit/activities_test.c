@@ -7,7 +7,9 @@
 
 #include <cmocka.h>
 
+#include "base/clock.h"
 #include "probes/activity/activities.h"
+#include "probes/activity/note.h"
 
 /* What the source has been told about the digest "scan" in cgroup 1, and about all others. */
 struct fixture {
@@ -176,6 +178,17 @@ static void numbers_start_afresh_after_a_pause(void **state)
 	assert_int_equal(activity_finish(f->activities, 1), 0);
 }
 
+static void time_is_stolen_only_beyond_the_lag_of_the_run_time(void **state)
+{
+	const uint64_t lag = 8 * NS_PER_MS;
+
+	(void)state;
+	assert_int_equal(activity_stolen_ns(963 * NS_PER_MS, 869 * NS_PER_MS, lag), 86 * NS_PER_MS);
+	/* No tick fell into it; and one did, which brought the time from before it too. */
+	assert_int_equal(activity_stolen_ns(3 * NS_PER_MS, 0, lag), 0);
+	assert_int_equal(activity_stolen_ns(NS_PER_MS, 4 * NS_PER_MS, lag), 0);
+}
+
 int main(void)
 {
 	const struct CMUnitTest tests[] = {
@@ -188,6 +201,7 @@ int main(void)
 		cmocka_unit_test_setup_teardown(late_io_is_told_or_counted_whichever_table_was_full, set_up,
 						tear_down),
 		cmocka_unit_test_setup_teardown(numbers_start_afresh_after_a_pause, set_up, tear_down),
+		cmocka_unit_test(time_is_stolen_only_beyond_the_lag_of_the_run_time),
 	};
 
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -7,6 +7,7 @@
  * threads while its own waits, and to io_uring and splice().
  */
 #include "probes/activity/counters.bpf.h"
+#include "probes/activity/note.h"
 #include "probes/sets/nginx/asking.bpf.h"
 #include "probes/sockets/transfer.bpf.h"
 
@@ -20,6 +21,7 @@ struct turn {
 	__u64 last_token;
 	/* The thread's counters at its last call. */
 	__u64 seen_ns, cpu_ns, queue_ns, sleeps;
+	__u64 stolen_ns; /* in this turn; `queue_ns` has it beside the kernel's figure */
 	/* Of its last question. The time is less what the thread has waited for a CPU. */
 	__u64 asked_ns, waited_ns;
 	__u32 asked_on;
@@ -45,15 +47,20 @@ static __always_inline struct turn *current_turn(void)
  * tells. */
 static __always_inline void read_counters(struct turn *turn)
 {
-	__u64 now_ns = bpf_ktime_get_ns(), queue_ns = own_queue_ns(), sleeps = OWN_COUNTER(nvcsw);
+	__u64 now_ns = bpf_ktime_get_ns(), queue_ns = own_queue_ns() + turn->stolen_ns,
+	      sleeps = OWN_COUNTER(nvcsw);
 	__u64 cpu_ns = OWN_COUNTER(se.sum_exec_runtime), awake_ns = now_ns - turn->seen_ns;
+	__u64 stolen_ns;
 
 	if (HAS_RUN_DELAY && turn->seen_ns && sleeps == turn->sleeps && awake_ns > queue_ns - turn->queue_ns)
 		turn->cpu_ns += awake_ns - (queue_ns - turn->queue_ns);
 	else if (cpu_ns > turn->cpu_ns)
 		turn->cpu_ns = cpu_ns;
+	stolen_ns = activity_stolen_ns(turn->cpu_ns, cpu_ns, sonde.lag_ns);
+	turn->cpu_ns -= stolen_ns;
+	turn->stolen_ns += stolen_ns;
 	turn->seen_ns = now_ns;
-	turn->queue_ns = queue_ns;
+	turn->queue_ns = queue_ns + stolen_ns;
 	turn->sleeps = sleeps;
 }
 
@@ -139,7 +146,7 @@ static __always_inline struct turn *turn_for(struct link_process *process, const
 		refuse(process, REFUSAL_OVERLAP);
 	turn->last_token = same ? turn->token : 0;
 	turn->socket = *id;
-	turn->token = turn->waited_ns = turn->seen_ns = turn->cpu_ns = 0;
+	turn->token = turn->waited_ns = turn->seen_ns = turn->cpu_ns = turn->stolen_ns = 0;
 	turn->asked_on = turn->bytes = turn->answered = 0;
 	return turn;
 }
