@@ -37,7 +37,17 @@ static __always_inline bool activity_owner_is_served(__u64 owner, __u64 activity
 
 #pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
 
+struct callback_head {
+	struct callback_head *next;
+};
+
+struct io_uring_task {
+	struct callback_head task_work;
+};
+
 struct task_struct___sleeping {
+	struct callback_head *task_works;
+	struct io_uring_task *io_uring;
 	unsigned int __state;
 	int on_cpu; /* a byte in later kernels */
 	unsigned in_iowait : 1;
@@ -68,7 +78,9 @@ struct sleeper {
 	__u64 disk_ns, client_ns;
 	__u64 futex;		      /* that it sleeps on */
 	__u64 blocked_on, blocked_ns; /* the last long run of waits on one futex that has no known cause */
-	__u64 from_disk_ns;	      /* how long the disk kept it, or its waker, just now */
+	__u64 own_io_on,
+		own_io_ns;  /* its last wait, if the end of its own asynchronous I/O interrupted that */
+	__u64 from_disk_ns; /* how long the disk kept it, or its waker, just now */
 	__u8 kind;
 	__u8 active;
 	__u8 met;
@@ -145,6 +157,7 @@ __noinline int sleeps_end(__u32 thread, __u64 activity)
 	if (!sleeper || !sleeper->active || sleeper->activity != activity)
 		return 0;
 	sleeper->active = false;
+	sleeper->disk_ns += sleeper->own_io_ns;
 	note = sleeper->disk_ns | sleeper->client_ns | sleeper->blocked_ns ? activity_note_begin(activity)
 									   : NULL;
 	if (!note)
@@ -301,6 +314,34 @@ static __always_inline void end_futex_wait(struct sleeper *sleeper, const struct
 	}
 }
 
+/* io_uring has the thread that submitted an I/O complete it, and wakes that thread from any wait to do so. */
+static __always_inline bool is_woken_for_own_io(struct task_struct *sleeping)
+{
+	struct task_struct___sleeping *task = (void *)sleeping;
+	__u64 work;
+
+	if (!bpf_core_field_exists(task->io_uring) || !bpf_core_field_exists(struct io_uring_task, task_work))
+		return false;
+	work = (__u64)BPF_CORE_READ(task, task_works);
+	return work && work == (__u64)BPF_CORE_READ(task, io_uring) +
+				       bpf_core_field_offset(struct io_uring_task, task_work);
+}
+
+/* Such a wait was for that I/O, unless the thread goes back to it. Then it is all one, and its end tells. */
+static __always_inline void wake_from_futex(struct sleeper *sleeper, struct task_struct *task, __u64 slept_ns)
+{
+	const struct sleeper *waker = waker_of(task);
+
+	if (sleeper->futex == sleeper->own_io_on && (!waker || waker->activity))
+		slept_ns += sleeper->own_io_ns;
+	else
+		sleeper->disk_ns += sleeper->own_io_ns;
+	sleeper->own_io_on = sleeper->futex;
+	sleeper->own_io_ns = sleeper->active && is_woken_for_own_io(task) ? slept_ns : 0;
+	if (!sleeper->own_io_ns)
+		end_futex_wait(sleeper, waker, slept_ns);
+}
+
 SEC("tp_btf/sched_waking")
 int BPF_PROG(sleep_ends, struct task_struct *task)
 {
@@ -323,7 +364,7 @@ int BPF_PROG(sleep_ends, struct task_struct *task)
 	if (sleeper->kind == SLEEP_CLIENT) {
 		sleeper->client_ns += slept_ns;
 	} else if (sleeper->kind == SLEEP_FUTEX) {
-		end_futex_wait(sleeper, waker_of(task), slept_ns);
+		wake_from_futex(sleeper, task, slept_ns);
 	} else if (sleeper->kind == SLEEP_LATCH) {
 		end_futex_wait(sleeper, latch_setter(), slept_ns);
 	} else if (sleeper->kind != SLEEP_OTHER) {

@@ -1,6 +1,7 @@
 """Where a statement's time went, against staged faults and the server's and the kernel's own figures."""
 
 import contextlib
+import os
 import re
 import time
 
@@ -11,7 +12,7 @@ from harness import sonde as commands
 from harness.disks import LoopDisk, evict
 from harness.mysql import FLAVOURS, USER, Server, catch_up
 from harness.sonde import Daemon
-from harness.util import wait_until
+from harness.util import command, wait_until
 
 DETAILED = {"mysql.waits": "detailed", "events.slower": "50ms"}
 TIME = "sonde_mysql_statement_time_seconds_total"
@@ -19,7 +20,7 @@ POOL = ["--thread-handling=pool-of-threads", "--thread-pool-size=2"]
 SERVERS = {"mariadb": ["mariadb"], "mariadb-pool": ["mariadb", *POOL], "mysql": ["mysql"]}
 LOCKING = "UPDATE stock SET k = k + ? WHERE n = ?"
 BUSY = "SELECT BENCHMARK({}, SHA1('x')) AS {}"
-HOLD = 0.5
+HOLD = 1
 CLOCK_MONOTONIC_COARSE = 6
 
 
@@ -94,6 +95,7 @@ def test_a_client_that_reads_slowly(cgroup, server, transport):
 
 @pytest.mark.parametrize("flavour", FLAVOURS)
 def test_a_slow_disk(cgroup, flavour):
+    """On one CPU, MariaDB's helpers often finish a read before the statement's thread waits for it again."""
     small = [
         "--innodb-buffer-pool-size=16M",
         "--innodb-buffer-pool-load-at-startup=0",
@@ -106,6 +108,7 @@ def test_a_slow_disk(cgroup, flavour):
         server.stop()
         evict(disk / "data/shop/big.ibd")
         server.start(*small).sql("SELECT 1 FROM big LIMIT 1")
+        command("taskset", "--all-tasks", "-pc", min(os.sched_getaffinity(0)), server.process.pid)
         with Daemon(["mysql"], cgroup, DETAILED) as sonde, server.connect("tcp") as client:
             with limits.reads(server.process.pid, cgroup, disk, per_second=150):
                 client.query("SELECT SUM(LENGTH(text)) FROM big", check=True)
@@ -125,6 +128,12 @@ def hold(server, client, transport, name):
 
 def lock_seconds(server):
     return int(server.sql("SHOW GLOBAL STATUS LIKE 'Innodb_row_lock_time'")[0][1]) / 1000
+
+
+def assert_lock_time(record, seconds):
+    """The server's figure runs on after the wake-up, until the thread has a CPU again."""
+    waits = record["waits"]
+    assert 0.95 * seconds - waits["queue"] <= waits["lock"] <= 1.05 * seconds, record
 
 
 RELEASES = {
@@ -149,7 +158,7 @@ def test_a_row_lock_names_its_holder_however_that_lets_go(cgroup, server):
             if pooled and how == "KILL" and not record["woken_by"]:
                 assert share(record, "sleep") >= 0.8
                 continue
-            assert record["waits"]["lock"] == pytest.approx(lock_seconds(server) - before, rel=0.05), how
+            assert_lock_time(record, lock_seconds(server) - before)
             assert share(record, "lock") >= 0.8
             waker = record["woken_by"]
             assert (waker["connection"], waker["user"]) == (holder.connection_id, USER), how
@@ -170,7 +179,7 @@ def test_a_metadata_lock_a_time_out_and_a_deadlock(cgroup, server):
         before = lock_seconds(server)
         assert timed.query("DELETE FROM stock WHERE n = 1").error_code == 1205
         record = kept(sonde, timed, "DELETE")
-        assert record["waits"]["lock"] == pytest.approx(lock_seconds(server) - before, rel=0.05)
+        assert_lock_time(record, lock_seconds(server) - before)
         assert record["woken_by"] is None
 
         # The transaction that has changed less is the one that is rolled back.
