@@ -241,6 +241,8 @@ int command_trace(int argc, char **argv)
 	if (loop_new(&trace.loop) < 0)
 		return EXIT_FAILURE;
 	tracer_init(&trace.tracer, &trace.arguments.options);
+	trace.tracer.on_full = flush;
+	trace.tracer.user = &trace;
 	options.loop = trace.loop;
 	status = loop_run(&trace.probes, &options, &trace.arguments.settings.probes);
 	return status == EXIT_SUCCESS && !trace.tracer.sink.muted ? finish(&trace) : status;

@@ -76,6 +76,21 @@ static void add_to_histogram(struct tracer *tracer, const struct probe_set *set,
 	}
 }
 
+static bool is_full(const struct tracer *tracer)
+{
+	return tracer->out.size + tracer->held_text.size > TRACE_BACKLOG_BYTES_MAX;
+}
+
+/* One drain can bring more text than may wait, however fast the reader is. Better early than lost. */
+static bool make_room(struct tracer *tracer)
+{
+	if (is_full(tracer) && tracer->held_text.size > TRACE_BACKLOG_BYTES_MAX / 2) {
+		tracer_release(tracer, UINT64_MAX);
+		tracer->on_full(tracer->user);
+	}
+	return !is_full(tracer);
+}
+
 static void take(struct sink *sink, const struct probe_set *set, const struct record *record,
 		 const struct cgroup_name *name)
 {
@@ -87,7 +102,7 @@ static void take(struct sink *sink, const struct probe_set *set, const struct re
 	}
 	if (!tracer->rows)
 		return;
-	if (tracer->out.size + tracer->held_text.size > TRACE_BACKLOG_BYTES_MAX) {
+	if (!make_room(tracer)) {
 		tracer->dropped++;
 		return;
 	}

@@ -22,6 +22,9 @@ struct tracer {
 	struct row_style style;
 	struct buffer out; /* lines that are ready; the caller takes them from the front */
 	uint64_t dropped;
+	/* Asks the caller to take what it can of `out` at once, in the middle of a drain. */
+	void (*on_full)(void *user);
+	void *user;
 
 	struct buffer held_text, held_lines, line;
 	struct histogram *histograms[SETS_MAX];

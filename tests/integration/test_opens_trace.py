@@ -267,3 +267,10 @@ def test_a_slow_reader_gets_whole_lines_and_the_rest_is_counted(cgroup, stage, c
     assert len(records) + lost == count
     times = [record["time"] for record in records]
     assert times == sorted(times)
+
+
+def test_a_file_gets_a_burst_that_is_more_than_may_wait_for_a_reader(cgroup):
+    with Trace("opens", "--cgroup", cgroup, "--json", "-n", "subject", "-o", "opens.ring_size=64M") as trace:
+        os.kill(trace.pid, signal.SIGSTOP)
+        cgroup.run(python("for _ in range(6000): attempt('/absent' * 570)"))
+    assert Counter(record["path"] for record in trace.records()) == {"/absent" * 570: 6000}, trace.log
