@@ -119,6 +119,9 @@ def test_a_healthy_site_with_websockets_raises_no_alert(site, tmp_path):
         return watch.metrics.total("sonde_nginx_request_duration_seconds_sum", status_class="1xx") >= 5
 
     with Watch(site, tmp_path, "".join(SECTIONS.values())) as watch:
+        # Enough that one pause of the machine is not a tenth of a peer's requests, and so its p90.
+        for _ in range(150 // len(PAGES)):
+            watch.visit()
         wait_until(sockets_closed, "two WebSockets to close", interval=0.25)
         assert watch.sonde.events("--status", "101") == []
     assert watch.metrics.total("sonde_nginx_route_requests_total", status_class="2xx") > 20

@@ -194,7 +194,7 @@ def test_a_metadata_lock_a_time_out_and_a_deadlock(cgroup, server):
 
         finish = alter.send_query("RENAME TABLE stock TO renamed")
         wait_until(lambda: "metadata lock" in str(server.sql("SHOW PROCESSLIST")))
-        time.sleep(2.3)  # MariaDB waits in slices of a second.
+        time.sleep(2.5)  # MariaDB waits in slices of a second. The list shows a wait before it begins.
         holder.query("COMMIT")
         assert finish().error_code is None
         record = kept(sonde, alter, "RENAME")
